@@ -31,6 +31,7 @@ mod jax;
 mod job_command;
 mod jobs;
 mod kv_command;
+mod libtpu;
 mod loading;
 mod loops;
 mod options;

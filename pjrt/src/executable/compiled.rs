@@ -92,7 +92,7 @@ pub struct Compiled {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryUse {
-    /// The machine code.
+    /// The machine code. The CUDA plugin gives 0 for a program that was compiled with no GPU.
     pub code_bytes: i64,
     /// The arguments.
     pub argument_bytes: i64,

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::error::{Outcome, Status};
-use crate::{counters, die, faults, nonconformance};
+use crate::{counters, die, faults, libtpu, nonconformance};
 
 pub type Callback = extern "C" fn(*mut c_void);
 
@@ -15,9 +15,11 @@ pub static CALLBACKS: Mutex<Vec<(String, Callback, usize)>> = Mutex::new(Vec::ne
 const INITIALIZE: &str = "PJRT_Plugin_Initialize";
 
 pub fn wrap(function: &str, body: impl FnOnce() -> Outcome) -> Outcome {
+    libtpu::check_usable(function);
     let initialized = counters::get("successes PJRT_Plugin_Initialize") > 0;
     if function == INITIALIZE {
-        if (counters::add("initializing", 1) > 1 || initialized) && !nonconformance::is_conforming() {
+        let is_repeated = initialized && !libtpu::is_on();
+        if (counters::add("initializing", 1) > 1 || is_repeated) && !nonconformance::is_conforming() {
             die("PJRT_Plugin_Initialize overlapped with itself, or came after a success");
         }
     } else if !initialized {

@@ -29,6 +29,12 @@ impl Description {
             place: faults::find(&["torus"]).map(|sizes| attributes::Place::new(id, &sizes)),
         }
     }
+
+    /// `sizes` is as in a `torus` line.
+    pub fn on_torus(id: usize, host: usize, kind: &str, sizes: &str) -> Self {
+        let place = Some(attributes::Place::new(id, sizes));
+        Self { process_index: host as i32, kind: kind.into(), place, ..Self::new(id, true) }
+    }
 }
 
 pub struct Memory {

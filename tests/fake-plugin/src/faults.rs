@@ -32,7 +32,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::{LazyLock, RwLock};
 
-use crate::die;
+use crate::{die, libtpu};
 
 const KEYWORDS: &str = "crash exit hang slow fail fail-call exact-sizes reply unterminated errors table \
     version null-slot extensions devices remote kind same-ids leak chatter hold-events fail-work off-cpu \
@@ -53,7 +53,9 @@ fn read() -> Vec<String> {
         Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
     };
     let text = std::fs::read_to_string(library.with_file_name("faults.txt")).unwrap_or_default();
-    let lines: Vec<String> = text.lines().filter(|line| !line.is_empty()).map(str::to_owned).collect();
+    let implied = libtpu::FAULTS.into_iter().filter(|_| libtpu::is_on());
+    let lines: Vec<String> =
+        text.lines().filter(|line| !line.is_empty()).chain(implied).map(str::to_owned).collect();
     for line in &lines {
         if !KEYWORDS.split(' ').any(|keyword| line.split(' ').next() == Some(keyword)) {
             die(format!("{line:?} is not a fault"));

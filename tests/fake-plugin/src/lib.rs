@@ -21,6 +21,7 @@ mod foreign;
 mod host_calls;
 mod kv;
 mod leak;
+pub mod libtpu;
 mod nonconformance;
 mod objects;
 mod plugin;
@@ -51,6 +52,9 @@ pub extern "C" fn GetPjrtApi() -> *const pjrt_sys::PJRT_Api {
         ext_compiler::install(&mut table);
         details::install(&mut table);
         nonconformance::install(&mut table);
+        if libtpu::is_on() {
+            libtpu::install(&mut table);
+        }
         table.publish().expose_provenance()
     });
     std::ptr::with_exposed_provenance(*ADDRESS)

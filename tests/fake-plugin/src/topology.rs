@@ -22,8 +22,11 @@ pub struct Topology {
 impl Topology {
     pub fn new(count: usize, addressable: usize) -> Self {
         // Backwards, since nothing promises an order.
-        let all: Vec<_> =
-            (0..count).rev().map(|id| Part::new(Description::new(id, id < addressable))).collect();
+        Self::of((0..count).rev().map(|id| Description::new(id, id < addressable)))
+    }
+
+    pub fn of(descriptions: impl Iterator<Item = Description>) -> Self {
+        let all: Vec<_> = descriptions.map(Part::new).collect();
         Self { handles: all.iter().map(|description| description.address).collect(), _descriptions: all }
     }
 

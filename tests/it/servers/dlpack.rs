@@ -1,6 +1,5 @@
 //! DLPack against NumPy and JAX, in a Python process that loads `tests/dlpack-bridge`.
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::Path;
 
 use crate::support::{clean, install, run};
@@ -11,9 +10,7 @@ fn in_python() {
     install("cpu");
     let test = std::thread::current().name().unwrap().rsplit("::").next().unwrap().to_owned();
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/servers/dlpack_peer.py");
-    let bridge = std::env::current_exe()
-        .unwrap()
-        .with_file_name(format!("{DLL_PREFIX}pjrt_dlpack_bridge{DLL_SUFFIX}"));
+    let bridge = crate::support::built_library("pjrt_dlpack_bridge");
     let mut python = clean(super::harness::installed("jax-0.10.2/bin/python"));
     let ran = run(python.env("JAX_PLATFORMS", "cpu").arg(script).arg(bridge).arg(test)).exits(0);
     assert_eq!(ran.stdout, "passed\n");

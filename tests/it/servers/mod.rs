@@ -17,3 +17,4 @@ mod startup;
 pub mod xla;
 mod xla_faults;
 mod xla_tls;
+pub mod xprof;

@@ -17,9 +17,16 @@ impl Child {
 
     /// Call this on the test's own thread, which is named after the test.
     pub fn new(case: &str) -> Self {
+        let mut child = Self::as_parent();
+        child.0.env(CASE, case);
+        child
+    }
+
+    /// A process that has no case, and so starts the test's children itself.
+    pub fn as_parent() -> Self {
         let mut command = clean(std::env::current_exe().unwrap());
         let test = std::thread::current().name().unwrap().to_owned();
-        command.args([&test, "--exact", "--nocapture", "--include-ignored"]).env(CASE, case);
+        command.args([&test, "--exact", "--nocapture", "--include-ignored"]);
         Self(command)
     }
 

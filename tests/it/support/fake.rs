@@ -1,6 +1,6 @@
 //! A private copy of the fake plugin. `tests/fake-plugin/src/faults.rs` lists its faults.
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::env::consts::DLL_SUFFIX;
 use std::ffi::{CString, c_char, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -22,10 +22,9 @@ impl Fake {
 
     /// Has the library take it for a plugin with these rows of its table of quirks.
     pub fn with_quirks(faults: &[&str], quirks: &[&'static str]) -> Self {
-        let built = format!("{DLL_PREFIX}pjrt_fake_plugin{DLL_SUFFIX}");
         let folder = super::scratch();
         let path = folder.path().join(format!("pjrt_plugin_fake{DLL_SUFFIX}"));
-        std::fs::copy(std::env::current_exe().unwrap().with_file_name(built), &path).unwrap();
+        std::fs::copy(super::built_library("pjrt_fake_plugin"), &path).unwrap();
         let fake = Self { path, library: OnceLock::new(), quirks: quirks.to_vec(), _folder: folder };
         fake.write(faults);
         fake

@@ -6,6 +6,7 @@ mod command;
 mod fake;
 mod platform;
 mod probe;
+mod stand_in;
 mod subscriber;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ pub use command::{Ran, clean, example, pjrt, run, run_together};
 pub use fake::Fake;
 pub use platform::{any_client, gpu, nth_device};
 pub use probe::{Request, file_url, memory, probe};
+pub use stand_in::{STAND_IN, with_stand_in};
 pub use subscriber::subscribe;
 
 /// The tests' `PJRT_HOME`, which lasts between runs.
@@ -24,8 +26,12 @@ pub fn home() -> PathBuf {
     std::env::var_os("PJRT_TEST_HOME").map_or_else(default, PathBuf::from)
 }
 
-/// Installs a real plugin into [`home`] if it is missing, and returns its library.
+/// Installs a real plugin into [`home`] if it is missing, and returns its library. Under
+/// [`with_stand_in`], any libtpu is the stand-in.
 pub fn install(plugin: &str) -> PathBuf {
+    if let Some(stand_in) = stand_in::installed().filter(|_| plugin.starts_with("tpu")) {
+        return stand_in;
+    }
     assert!(cfg!(feature = "tpu-tests") || !plugin.starts_with("tpu"), "move this test to tests/it/tpu");
     pjrt::install::Installer::new(plugin).unwrap().home(home()).install().unwrap().source.path().to_owned()
 }
@@ -34,6 +40,11 @@ pub fn install(plugin: &str) -> PathBuf {
 pub fn cpu() -> pjrt::Plugin {
     // SAFETY: it is the makers' library, and its checksum was verified.
     unsafe { pjrt::Plugin::from_path(install("cpu")) }.unwrap()
+}
+
+/// A `cdylib` of this workspace, which cargo builds for the tests that depend on its package.
+pub fn built_library(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(libloading::library_filename(name))
 }
 
 /// A scratch folder whose path has spaces and accents, on the same file system as [`home`].

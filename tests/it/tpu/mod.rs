@@ -1,4 +1,4 @@
-//! The real libtpu, with no chips. `.ci/tpu` runs these, and `.ci/run` only compiles them.
+//! What only the real libtpu can show, with no chips. `.ci/tpu` runs these, and `.ci/run` only compiles them.
 //!
 //! libtpu changes the process that loads it, so each test does that in a child.
 
@@ -6,21 +6,17 @@ mod abi;
 mod ahead_of_time;
 mod check;
 mod command;
-mod discovery;
-mod doctor;
-mod environment;
 mod handlers;
 #[cfg(feature = "server-tests")]
 mod jax_meshes;
 mod layouts;
+mod newest;
 mod phases;
 mod profiler;
 mod queries;
 mod released;
 mod saved;
-mod signals;
 mod slices;
-mod start_up;
 mod survival;
 mod topologies;
 #[cfg(feature = "server-tests")]
@@ -29,22 +25,15 @@ mod xprof;
 use pjrt::{CompileOptions, Compiled, Options, Plugin, Result, Topology};
 
 use crate::ext_compiler::{IDENTITY, files, has};
+use crate::libtpu::{LIBTPUS, REAL};
 use crate::programs::fixture;
-use crate::support::{Child, install};
 
-const LIBTPUS: [&str; 3] = ["tpu@0.0.1", "tpu@0.0.19", "tpu@0.0.55"];
 const NEWEST: &str = "tpu@0.0.55";
 
 /// Runs `body` in a fresh process for each libtpu, and gives it that one's name.
 #[track_caller]
 fn in_child_for_each_libtpu(body: impl FnOnce(&str)) {
-    if let Some(name) = Child::case() {
-        return body(&name);
-    }
-    for name in LIBTPUS {
-        install(name);
-        Child::new(name).passes();
-    }
+    REAL.in_child_for_each(body);
 }
 
 /// Only in a child.

@@ -35,7 +35,10 @@ fn lasting<T: Send + Sync + 'static, const N: usize>(objects: [T; N]) -> [usize;
 pub fn install(table: &mut Table) {
     install_memory_descriptions(table);
     install_layouts(table);
-    tpu::install(table);
+    // Old libtpus lack it.
+    if !crate::libtpu::is_on() {
+        tpu::install(table);
+    }
 }
 
 fn install_memory_descriptions(table: &mut Table) {

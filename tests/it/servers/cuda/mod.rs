@@ -2,6 +2,7 @@
 
 mod arrays;
 mod cache;
+mod compiler;
 mod environment;
 
 use std::collections::BTreeSet;
@@ -17,11 +18,21 @@ pub(crate) fn cuda_home() -> PathBuf {
     home().join("cuda")
 }
 
+fn install_cuda(plugin: &str) -> PathBuf {
+    pjrt::install::Installer::new(plugin)
+        .unwrap()
+        .home(cuda_home())
+        .install()
+        .unwrap()
+        .source
+        .path()
+        .to_owned()
+}
+
 /// Installs the plugin, and returns a folder with a stand-in driver for it whose memory is the host's.
 pub(crate) fn driver_with_memory(plugin: &str) -> tempfile::TempDir {
-    let installed = pjrt::install::Installer::new(plugin).unwrap().home(cuda_home()).install().unwrap();
     let folder = scratch();
-    build_driver(folder.path(), installed.source.path());
+    build_driver(folder.path(), &install_cuda(plugin));
     // The stand-in's runtime has all of its driver's functions, and serves those that this lacks.
     let flags = ["-Wl,--no-as-needed", "-l:libcudart.so.12"];
     c_library(folder.path(), "libcuda.so.1", include_str!("../../transfers/memory.c"), &flags);
@@ -52,10 +63,8 @@ fn build_driver(folder: &Path, plugin: &Path) {
 /// Starts a job of two processes, and then one of three with the same prefix. `url` is given the
 /// node count, since an `xla://` server is made for one.
 fn comes_up_and_restarts(mut url: impl FnMut(usize) -> String) {
-    let installed =
-        pjrt::install::Installer::new("cuda@0.12.1").unwrap().home(cuda_home()).install().unwrap();
     let driver = scratch();
-    build_driver(driver.path(), installed.source.path());
+    build_driver(driver.path(), &install_cuda("cuda@0.12.1"));
     for nodes in [2, 3] {
         let url = url(nodes);
         let node = |id: usize| {

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+use super::Tier;
 use crate::discovery::link;
 use crate::support::{assert_contains, install, pjrt, run, scratch};
 
-#[test]
-fn the_order_is_the_documented_one() {
+on_both_tiers!(the_order_is_the_documented_one, a_platform_that_was_asked_for_never_falls_back,);
+
+fn the_order_is_the_documented_one(tier: &Tier) {
     let folder = scratch();
     let root = folder.path().canonicalize().unwrap();
-    let at = |path: &str| link("tpu@0.0.1", root.join(path));
+    let at = |path: &str| link(tier.all[0], root.join(path));
     let installed = install("tpu");
     let places: [(&str, PathBuf, PathBuf); 6] = [
         (
@@ -37,8 +39,7 @@ fn the_order_is_the_documented_one() {
     }
 }
 
-#[test]
-fn a_platform_that_was_asked_for_never_falls_back() {
+fn a_platform_that_was_asked_for_never_falls_back(_: &Tier) {
     install("cpu");
     install("tpu");
     for (variable, value) in [("JAX_PLATFORMS", "tpu,cpu"), ("PJRT_DEVICE", "TPU")] {

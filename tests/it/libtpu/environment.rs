@@ -7,51 +7,43 @@ use std::time::Duration;
 
 use pjrt::{Client, Code, ErrorKind, Plugin, PluginSource};
 
-use super::{LIBTPUS, in_child_for_each_libtpu};
+use super::Tier;
 use crate::environment::{SHARE, assert_refuses};
-use crate::support::{Child, assert_error, home, install, subscribe};
+use crate::support::{Child, assert_error, install, subscribe};
 
-#[test]
-fn every_libtpu_is_recognised() {
-    in_child_for_each_libtpu(|name| {
+on_both_tiers!(
+    every_libtpu_is_recognised,
+    variables_that_would_exit_the_process_are_errors,
+    well_formed_variables_pass,
+    a_busy_tpu_names_its_holder_and_works_once_that_is_gone,
+);
+
+fn every_libtpu_is_recognised(tier: &Tier) {
+    tier.in_child_for_each(|name| {
         Plugin::load(name).unwrap();
         assert_eq!(std::env::var(SHARE).unwrap(), "1");
     });
 }
 
-#[test]
-fn variables_that_would_exit_the_process_are_errors() {
+fn variables_that_would_exit_the_process_are_errors(tier: &Tier) {
     assert_refuses(&[
-        ("tpu@0.0.19", "XLA_FLAGS", "nonsense"),
-        ("tpu@0.0.19", "TPU_CHIPS_PER_HOST_BOUNDS", "2x2x1"),
-        ("tpu@0.0.19", "TPU_CHIPS_PER_PROCESS_BOUNDS", "0,0,0"),
-        ("tpu@0.0.19", "TPU_HOST_BOUNDS", "1,1"),
-        ("tpu@0.0.1", "TPU_HOST_BOUNDS", "1,1,1,1"),
-        ("tpu@0.0.19", "TPU_CHIPS_PER_HOST_BOUNDS", "2,2,1,1"),
-        ("tpu@0.0.19", "TPU_PROCESS_BOUNDS", "1,1,99999999999"),
+        (tier.old, "XLA_FLAGS", "nonsense"),
+        (tier.old, "TPU_CHIPS_PER_HOST_BOUNDS", "2x2x1"),
+        (tier.old, "TPU_CHIPS_PER_PROCESS_BOUNDS", "0,0,0"),
+        (tier.old, "TPU_HOST_BOUNDS", "1,1"),
+        (tier.all[0], "TPU_HOST_BOUNDS", "1,1,1,1"),
+        (tier.old, "TPU_CHIPS_PER_HOST_BOUNDS", "2,2,1,1"),
+        (tier.old, "TPU_PROCESS_BOUNDS", "1,1,99999999999"),
     ]);
 }
 
-#[test]
-fn a_new_libtpu_takes_four_axes() {
-    if Child::case().is_some() {
-        Plugin::load("tpu@0.0.55").unwrap();
-        return;
-    }
-    install("tpu@0.0.55");
-    let mut child = Child::new("");
-    child.0.env("TPU_CHIPS_PER_HOST_BOUNDS", "2,2,1,1");
-    child.passes();
-}
-
-#[test]
-fn well_formed_variables_pass() {
+fn well_formed_variables_pass(tier: &Tier) {
     if Child::case().is_some() {
         assert_eq!(Client::cpu().unwrap().devices().len(), 4);
-        Plugin::load("tpu@0.0.19").unwrap();
+        Plugin::load(tier.old).unwrap();
         return;
     }
-    drop(["cpu", "tpu@0.0.19"].map(install));
+    drop(["cpu", tier.old].map(install));
     let mut child = Child::new("");
     child.0.env("XLA_FLAGS", " --xla_cpu_enable_fast_math=false").env("TPU_CHIPS_PER_HOST_BOUNDS", "2,2,1");
     child.passes();
@@ -59,8 +51,7 @@ fn well_formed_variables_pass() {
 
 /// Hold this while any child has `ALLOW_MULTIPLE_LIBTPU_LOAD=0`: libtpu's lock is machine-wide.
 fn reserve_tpu_lock() -> std::fs::File {
-    std::fs::create_dir_all(home()).unwrap();
-    let file = std::fs::File::create(home().join("busy-tpu-tests.lock")).unwrap();
+    let file = std::fs::File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/busy-tpu-tests.lock")).unwrap();
     file.lock().unwrap();
     file
 }
@@ -74,11 +65,10 @@ fn start_holder(name: &str) -> std::process::Child {
     holder
 }
 
-#[test]
-fn a_busy_tpu_names_its_holder_and_works_once_that_is_gone() {
+fn a_busy_tpu_names_its_holder_and_works_once_that_is_gone(tier: &Tier) {
     let Some(case) = Child::case() else {
         let _reserved = reserve_tpu_lock();
-        for (how, name) in LIBTPUS.map(|name| ("retry", name)).into_iter().chain([("wait", "tpu@0.0.19")]) {
+        for (how, name) in tier.all.iter().map(|name| ("retry", *name)).chain([("wait", tier.old)]) {
             install(name);
             let mut child = Child::new(&format!("{how} {name}"));
             child.0.env(SHARE, "0");

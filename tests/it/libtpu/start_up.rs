@@ -2,45 +2,50 @@
 
 use pjrt::{ApiVersion, Client, ErrorKind, Plugin};
 
-use super::LIBTPUS;
+use super::Tier;
 use crate::exit::end_while_busy;
 use crate::fork::{assert_forked, in_fork};
 use crate::loading::race;
 use crate::startup_race::{after_twelve_cpu_devices, with_store};
-use crate::support::{assert_error, eventually, in_child};
-use crate::transfers::newer;
+use crate::support::{assert_error, in_child};
 
-#[test]
-fn twelve_cpu_devices_and_then_libtpu() {
-    after_twelve_cpu_devices(&["cpu", "tpu@0.0.19"], || {
-        let tpu = Plugin::load("tpu@0.0.19").unwrap();
+on_both_tiers!(
+    twelve_cpu_devices_and_then_libtpu,
+    plugins_work_side_by_side,
+    a_tpu_client_without_hardware_says_so,
+    libtpu_is_an_error_in_the_child_and_harmless_to_drop,
+    main_returns_among_tpu_topologies,
+    another_thread_exits_among_tpu_topologies,
+);
+
+fn twelve_cpu_devices_and_then_libtpu(tier: &Tier) {
+    after_twelve_cpu_devices(&["cpu", tier.old], || {
+        let tpu = Plugin::load(tier.old).unwrap();
         assert_eq!(tpu.api_version(), ApiVersion::new(0, 73));
         assert_eq!(tpu.topology("v5e:2x2").unwrap().devices().len(), 4);
         assert_error(with_store(&tpu).build(), ErrorKind::NoDevices, &["no TPU chips"]);
     });
 }
 
-#[test]
-fn real_plugins_work_side_by_side() {
-    in_child(&["cpu", LIBTPUS[0], LIBTPUS[1], LIBTPUS[2]], || {
+fn plugins_work_side_by_side(tier: &Tier) {
+    in_child(&[&["cpu"], tier.all].concat(), || {
         let cpu = Client::cpu().unwrap();
-        for (name, minor) in LIBTPUS.into_iter().zip([55, 73, 120]) {
+        for (name, minor) in tier.all.iter().zip(tier.minor_versions) {
             for plugin in race(|| Plugin::load(name).unwrap()) {
-                assert_eq!(plugin.api_version(), ApiVersion::new(0, minor));
+                assert_eq!(plugin.api_version(), ApiVersion::new(0, *minor));
             }
         }
-        for name in LIBTPUS {
+        for name in tier.all {
             assert_eq!(Plugin::load(name).unwrap().topology("v5e:2x2").unwrap().devices().len(), 4);
         }
         assert_eq!(cpu.topology().unwrap().devices().len(), 4);
-        assert_eq!(pjrt::stats().plugin_initializations, 4);
+        assert_eq!(pjrt::stats().plugin_initializations as usize, 1 + tier.all.len());
     });
 }
 
-#[test]
-fn a_tpu_client_without_hardware_says_so() {
-    in_child(&["cpu", LIBTPUS[0], LIBTPUS[1], LIBTPUS[2]], || {
-        for name in LIBTPUS.into_iter().chain(["tpu"]) {
+fn a_tpu_client_without_hardware_says_so(tier: &Tier) {
+    in_child(&[&["cpu"], tier.all].concat(), || {
+        for name in tier.all.iter().chain(&["tpu"]) {
             let error =
                 assert_error(Client::new(name), ErrorKind::NoDevices, &["no TPU chips", "--topology"]);
             assert_eq!(error.function(), Some("PJRT_Client_Create"));
@@ -50,18 +55,9 @@ fn a_tpu_client_without_hardware_says_so() {
     });
 }
 
-#[test]
-fn libtpu_makes_events_without_a_client() {
-    in_child(&LIBTPUS[2..], || {
-        newer::end_events(&Plugin::load(LIBTPUS[2]).unwrap());
-        eventually("no handle is alive", || pjrt::stats().live_handles() == 0);
-    });
-}
-
-#[test]
-fn libtpu_is_an_error_in_the_child_and_harmless_to_drop() {
-    in_child(&LIBTPUS, || {
-        for name in LIBTPUS {
+fn libtpu_is_an_error_in_the_child_and_harmless_to_drop(tier: &Tier) {
+    in_child(tier.all, || {
+        for name in tier.all {
             let plugin = Plugin::load(name).unwrap();
             in_fork(plugin.topology("v5e:2x2").unwrap(), |topology| {
                 assert_forked(topology.plugin().topology("v5e:2x2"));
@@ -72,12 +68,10 @@ fn libtpu_is_an_error_in_the_child_and_harmless_to_drop() {
     });
 }
 
-#[test]
-fn main_returns_among_tpu_topologies() {
-    end_while_busy("tpu@0.0.19", false);
+fn main_returns_among_tpu_topologies(tier: &Tier) {
+    end_while_busy(tier.old, false);
 }
 
-#[test]
-fn another_thread_exits_among_tpu_topologies() {
-    end_while_busy("tpu@0.0.19", true);
+fn another_thread_exits_among_tpu_topologies(tier: &Tier) {
+    end_while_busy(tier.old, true);
 }

@@ -2,17 +2,22 @@
 
 use serde_json::json;
 
+use super::Tier;
 use crate::doctor::{assert_exit_is_blamed_on, checked_report, platform};
 use crate::support::{assert_contains, install, pjrt, run};
 
-#[test]
-fn it_covers_each_platform_and_fails_only_for_one_that_was_requested() {
+on_both_tiers!(
+    it_covers_each_platform_and_fails_only_for_one_that_was_requested,
+    a_variable_that_makes_libtpu_exit_is_named,
+);
+
+fn it_covers_each_platform_and_fails_only_for_one_that_was_requested(tier: &Tier) {
     install("tpu");
     let json = checked_report();
     let platform = |name| platform(&json, name);
     assert_eq!(
         (&platform("tpu")["works"], &platform("tpu")["api_version"]),
-        (&json!(false), &json!("0.120"))
+        (&json!(false), &json!(format!("0.{}", tier.minor_versions.last().unwrap())))
     );
     assert_contains(platform("tpu"), &["no TPU chips", "Profiler"]);
     assert_contains(
@@ -25,8 +30,7 @@ fn it_covers_each_platform_and_fails_only_for_one_that_was_requested() {
     );
 }
 
-#[test]
-fn a_variable_that_makes_libtpu_exit_is_named() {
+fn a_variable_that_makes_libtpu_exit_is_named(tier: &Tier) {
     let variable = ("LIBTPU_INIT_ARGS", "--no_such_flag");
-    assert_exit_is_blamed_on("tpu@0.0.19", variable, "initialising the plugin", "no_such_flag");
+    assert_exit_is_blamed_on(tier.old, variable, "initialising the plugin", "no_such_flag");
 }

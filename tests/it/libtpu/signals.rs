@@ -4,33 +4,39 @@ use std::os::unix::process::ExitStatusExt;
 
 use pjrt::PluginSource;
 
-use super::LIBTPUS;
+use super::Tier;
 use crate::signals::{handle, reaches_our_handler};
 use crate::support::{Child, Ran, assert_contains, install, run};
+
+on_both_tiers!(
+    the_host_s_handlers_survive,
+    default_actions_survive,
+    the_host_can_leave_the_signals_to_libtpu,
+    a_stack_overflow_is_still_reported_by_rust,
+);
 
 fn use_libtpu(source: PluginSource) {
     source.load().unwrap().topology("v5e:2x2").unwrap();
 }
 
-fn with_each_libtpu(body: fn(PluginSource), check: fn(Ran)) {
+fn with_each_libtpu(tier: &Tier, body: fn(PluginSource), check: fn(Ran)) {
     if let Some(name) = Child::case() {
         return body(PluginSource::find(&name).unwrap());
     }
-    for name in LIBTPUS {
+    for name in tier.all {
         install(name);
         check(run(&mut Child::new(name).0));
     }
 }
 
-#[test]
-fn the_host_s_handlers_survive() {
+fn the_host_s_handlers_survive(tier: &Tier) {
     let body = |source| {
         let signals = [libc::SIGTERM, libc::SIGHUP, libc::SIGPIPE, libc::SIGPROF];
         signals.into_iter().for_each(handle);
         use_libtpu(source);
         assert_eq!(signals.map(reaches_our_handler), [true; 4]);
     };
-    with_each_libtpu(body, |ran| assert_contains(ran.exits(0).stdout, &["1 passed"]));
+    with_each_libtpu(tier, body, |ran| assert_contains(ran.exits(0).stdout, &["1 passed"]));
 }
 
 /// Returns which of some signals that libtpu takes had their default action, and resets them.
@@ -40,28 +46,25 @@ fn have_defaults() -> [bool; 3] {
     [libc::SIGTERM, libc::SIGABRT, libc::SIGFPE].map(is_default)
 }
 
-#[test]
-fn default_actions_survive() {
+fn default_actions_survive(tier: &Tier) {
     let body = |source| {
         have_defaults();
         use_libtpu(source);
         assert_eq!(have_defaults(), [true; 3]);
     };
-    with_each_libtpu(body, |ran| assert_contains(ran.exits(0).stdout, &["1 passed"]));
+    with_each_libtpu(tier, body, |ran| assert_contains(ran.exits(0).stdout, &["1 passed"]));
 }
 
-#[test]
-fn the_host_can_leave_the_signals_to_libtpu() {
+fn the_host_can_leave_the_signals_to_libtpu(tier: &Tier) {
     let body = |source: PluginSource| {
         have_defaults();
         use_libtpu(source.restore_signal_handlers(false));
         assert_eq!(have_defaults(), [false; 3]);
     };
-    with_each_libtpu(body, |ran| assert_contains(ran.exits(0).stdout, &["1 passed"]));
+    with_each_libtpu(tier, body, |ran| assert_contains(ran.exits(0).stdout, &["1 passed"]));
 }
 
-#[test]
-fn a_stack_overflow_is_still_reported_by_rust() {
+fn a_stack_overflow_is_still_reported_by_rust(tier: &Tier) {
     fn recurse(depth: u64) -> u64 {
         let frame = std::hint::black_box([depth; 64]);
         if frame[0] == u64::MAX { 0 } else { recurse(depth + 1) + frame[1] }
@@ -70,7 +73,7 @@ fn a_stack_overflow_is_still_reported_by_rust() {
         use_libtpu(source);
         recurse(0);
     };
-    with_each_libtpu(body, |ran| {
+    with_each_libtpu(tier, body, |ran| {
         assert_contains(&ran.stderr, &["has overflowed its stack"]);
         assert_eq!(ran.status.signal(), Some(libc::SIGABRT));
     });
