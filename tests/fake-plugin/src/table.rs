@@ -44,6 +44,10 @@ impl Table {
         self.write_in::<T>(offset_of!(PJRT_Extension_Base, type_), &kind.0.to_ne_bytes());
     }
 
+    pub fn remove_extension<T: 'static>(&mut self) {
+        self.extensions.retain(|(id, _)| *id != TypeId::of::<T>());
+    }
+
     /// Adds a function that is counted, and that can be told to fail.
     pub fn add<F>(&mut self, body: fn(&mut F) -> Outcome)
     where

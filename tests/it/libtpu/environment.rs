@@ -49,9 +49,10 @@ fn well_formed_variables_pass(tier: &Tier) {
     child.passes();
 }
 
-/// Hold this while any child has `ALLOW_MULTIPLE_LIBTPU_LOAD=0`: libtpu's lock is machine-wide.
+/// Hold this while any child has `ALLOW_MULTIPLE_LIBTPU_LOAD=0`: libtpu's lock is machine-wide. So is
+/// this one, on the folder of its file, which any user can open.
 fn reserve_tpu_lock() -> std::fs::File {
-    let file = std::fs::File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/busy-tpu-tests.lock")).unwrap();
+    let file = std::fs::File::open("/tmp").unwrap();
     file.lock().unwrap();
     file
 }

@@ -32,7 +32,10 @@ pub fn install(plugin: &str) -> PathBuf {
     if let Some(stand_in) = stand_in::installed().filter(|_| plugin.starts_with("tpu")) {
         return stand_in;
     }
-    assert!(cfg!(feature = "tpu-tests") || !plugin.starts_with("tpu"), "move this test to tests/it/tpu");
+    assert!(
+        cfg!(feature = "tpu-tests") || !plugin.starts_with("tpu"),
+        "move this test to tests/it/libtpu or tests/it/tpu"
+    );
     pjrt::install::Installer::new(plugin).unwrap().home(home()).install().unwrap().source.path().to_owned()
 }
 

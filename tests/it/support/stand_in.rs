@@ -21,6 +21,10 @@ pub fn with_stand_in(body: impl FnOnce()) {
     if installed().is_some() {
         return body();
     }
+    assert!(
+        pjrt::__command::tpu::chips().is_empty(),
+        "the stand-in would lock this machine's real TPUs: give `--skip stand_in::`"
+    );
     install("cpu");
     let own = scratch();
     let stand_in = folder(own.path(), STAND_IN);

@@ -7,6 +7,5 @@
 pub extern "C" fn GetLibtpuSdkApi() {}
 
 #[used]
-#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
-#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = pjrt_fake_plugin::libtpu::construct;

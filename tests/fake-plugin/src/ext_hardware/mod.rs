@@ -35,10 +35,7 @@ fn lasting<T: Send + Sync + 'static, const N: usize>(objects: [T; N]) -> [usize;
 pub fn install(table: &mut Table) {
     install_memory_descriptions(table);
     install_layouts(table);
-    // Old libtpus lack it.
-    if !crate::libtpu::is_on() {
-        tpu::install(table);
-    }
+    tpu::install(table);
 }
 
 fn install_memory_descriptions(table: &mut Table) {

@@ -1,8 +1,9 @@
 //! What the stand-in for libtpu does to its process and its machine.
 
 use std::ffi::{CString, c_int};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Once, OnceLock};
 
@@ -42,13 +43,15 @@ fn parse_variables() {
         eprintln!("stand-in for libtpu: {words}");
         std::process::exit(1)
     };
-    for name in ["LIBTPU_INIT_ARGS", "XLA_FLAGS"] {
-        if let Some(flag) = variable(name).split_whitespace().find(|flag| !flag.starts_with("--xla_")) {
+    let is_known = |flag: &str| flag.starts_with("--xla_") || flag.starts_with("--install_signal_handlers");
+    let xla_flags = std::fs::read_to_string(variable("XLA_FLAGS")).unwrap_or_else(|_| variable("XLA_FLAGS"));
+    for flags in [variable("LIBTPU_INIT_ARGS"), xla_flags] {
+        if let Some(flag) = flags.split_whitespace().find(|flag| !is_known(flag)) {
             exit(format!("unknown flag {flag}"));
         }
     }
     for bounds in BOUNDS.map(variable).iter().filter(|bounds| !bounds.is_empty()) {
-        let axes: Result<Vec<i32>, _> = bounds.split(',').map(str::parse).collect();
+        let axes: Result<Vec<i32>, _> = bounds.split(',').map(|axis| axis.trim().parse()).collect();
         if !axes.is_ok_and(|axes| axes.len() == 3 && axes.iter().all(|axis| *axis > 0)) {
             exit(format!("malformed bounds {bounds}"));
         }
@@ -57,11 +60,16 @@ fn parse_variables() {
 
 /// A POSIX lock, which lasts until the process ends.
 fn lock_machine() -> Outcome {
-    let busy = || Status::new(10, "stand-in for libtpu: the TPU is in use");
-    let file = File::options().append(true).create(true).open(LOCK_FILE).map_err(|_| busy())?;
+    // Any user may be the next to lock it, and /tmp may refuse `O_CREAT` on another's file.
+    if let Ok(new) = File::create_new(LOCK_FILE) {
+        new.set_permissions(Permissions::from_mode(0o666)).unwrap();
+    }
+    let file = File::options().append(true).open(LOCK_FILE);
+    let file = file
+        .map_err(|cause| Status::new(13, format!("stand-in for libtpu: cannot open {LOCK_FILE}: {cause}")))?;
     // SAFETY: the file is open.
     if unsafe { libc::lockf(file.as_raw_fd(), libc::F_TLOCK, 0) } != 0 {
-        return Err(busy());
+        return Err(Status::new(10, "stand-in for libtpu: the TPU is in use"));
     }
     std::mem::forget(file);
     Ok(())
@@ -73,10 +81,7 @@ pub fn take_signals() {
         // SAFETY: it takes only a number, and may be called from a handler.
         unsafe { libc::_exit(128 + signal) }
     }
-    #[cfg(target_os = "linux")]
     let taken = [SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM, libc::SIGPWR];
-    #[cfg(not(target_os = "linux"))]
-    let taken = [SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM];
     let handled = taken.map(|signal| (signal, end_process as *const () as libc::sighandler_t));
     let ignored = [libc::SIGHUP, libc::SIGPIPE, libc::SIGPROF].map(|signal| (signal, libc::SIG_IGN));
     for (signal, action) in handled.into_iter().chain(ignored) {

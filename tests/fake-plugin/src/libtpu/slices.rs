@@ -34,6 +34,9 @@ fn slice(name: &str) -> Option<Topology> {
 pub fn install(table: &mut Table) {
     table.wrap::<PJRT_TopologyDescription_Create_Args>(|args, _| {
         process::use_statics();
+        if args.num_options > 0 {
+            return Err(Status::new(12, "stand-in for libtpu: it takes no option"));
+        }
         // SAFETY: they are this call's name.
         let name = unsafe { std::slice::from_raw_parts(args.topology_name.cast(), args.topology_name_size) };
         let name = String::from_utf8_lossy(name);
