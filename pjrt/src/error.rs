@@ -73,7 +73,8 @@ kinds! {
     Panicked,
     /// A saved executable or topology fails its checksum, or a file of weights is cut short or malformed.
     Damaged,
-    /// Host memory could not be allocated. A device that is full gives [`Code::RESOURCE_EXHAUSTED`].
+    /// The host or a device is out of memory, or the process out of memory mappings. If the plugin found that, the
+    /// [code](Error::code) is [`Code::RESOURCE_EXHAUSTED`].
     OutOfMemory,
     /// The operating system refused something.
     Io,
@@ -294,6 +295,15 @@ impl Error {
     pub fn context(self, explanation: impl fmt::Display) -> Self {
         let kind = self.kind();
         self.explain(kind, explanation)
+    }
+
+    /// Returns the message as the plugin gave it, if all that we have added is the function and the code.
+    pub(crate) fn original_message(&self) -> &str {
+        let added = self
+            .function()
+            .zip(self.code())
+            .map(|(function, code)| format!("{function} failed with {code}: "));
+        added.and_then(|added| self.0.message.strip_prefix(&added)).unwrap_or(&self.0.message)
     }
 
     /// Marks it as a compiler's, whose message may be too long to show.

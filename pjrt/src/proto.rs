@@ -66,6 +66,8 @@ pub(crate) struct DebugOptions {
     pub cuda_data_dir: Option<String>,
     #[prost(bool, optional, tag = "140")]
     pub cpu_fast_min_max: Option<bool>,
+    #[prost(string, optional, tag = "333")]
+    pub cpu_max_isa: Option<String>,
 }
 
 /// `OptionOverrideProto`

@@ -179,7 +179,7 @@ fn strings_are_read_by_length_alone() {
 fn an_error_has_its_code_function_and_plugin() {
     for (number, kind, name) in [
         (3, ErrorKind::InvalidArgument, "INVALID_ARGUMENT"),
-        (8, ErrorKind::Plugin, "RESOURCE_EXHAUSTED"),
+        (8, ErrorKind::OutOfMemory, "RESOURCE_EXHAUSTED"),
         (12, ErrorKind::Unsupported, "UNIMPLEMENTED"),
         (99, ErrorKind::Plugin, "code 99"),
     ] {

@@ -220,6 +220,43 @@ fn a_file_that_shrinks_while_open_is_an_error() {
 }
 
 #[test]
+fn a_file_that_is_rewritten_while_open_is_an_error() {
+    let weights = |value: f32| Saved::tensors(&[("x", Dtype::F32, &[1], &value.to_le_bytes())]);
+    let (newer, device) = (std::fs::read(weights(2.0).path).unwrap(), device());
+    // Many times, since a file's time moves only with the ticks of the kernel's clock.
+    for round in 0..40 {
+        let saved = weights(1.0);
+        let (file, time) =
+            (TensorFile::open(&saved.path).unwrap(), saved.path.metadata().unwrap().modified());
+        std::fs::write(&saved.path, &newer).unwrap();
+        if round % 2 == 0 {
+            // As `cp -p` does.
+            std::fs::File::open(&saved.path).unwrap().set_modified(time.unwrap()).unwrap();
+        }
+        let (x, words) = (&file.tensors()[0], ["\"x\"", "changed while open"]);
+        assert_error(x.upload(&device), ErrorKind::Damaged, &words);
+        assert_error(x.bytes().map(drop), ErrorKind::Damaged, &words);
+    }
+}
+
+#[test]
+fn a_file_may_be_moved_replaced_or_removed_while_open() {
+    let changes: [fn(&Path) -> std::io::Result<()>; 5] = [
+        |path| std::fs::remove_file(path),
+        |path| std::fs::rename(path, path.with_extension("old")),
+        |path| std::fs::rename(&Saved::counting(4, 128).path, path),
+        |path| std::fs::hard_link(path, path.with_extension("link")),
+        |path| std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o400)),
+    ];
+    for change in changes {
+        let saved = Saved::counting(8, 128);
+        let file = TensorFile::open(&saved.path).unwrap();
+        change(&saved.path).unwrap();
+        assert_eq!(file.tensors()[0].upload(&device()).unwrap().to_vec::<f32>().unwrap(), counting(8));
+    }
+}
+
+#[test]
 fn a_missing_name_gets_a_suggestion() {
     let names = ["model.LayerNorm.bias", "model.wte.weight"];
     let saved = Saved::tensors(&names.map(|name| (name, Dtype::U8, &[][..], &[0][..])));

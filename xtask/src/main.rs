@@ -7,6 +7,7 @@ mod layers;
 mod layout_check;
 mod manual;
 mod released_api;
+mod released_programs;
 mod slots;
 mod struct_sizes;
 
@@ -23,6 +24,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   layers            fail if a layer of the library uses one that is declared after it
   manual            fail if a Rust block of the manual does not compile, or rustdoc lacks a page or a C name
   released-api      fail if either library would break a program written for the last release
+  released-programs fail if an example, a block or a command line of the last release no longer works
   struct-sizes      fail if the sizes that older plugins are sent differ from their headers' (downloads 1 GB)";
 
 fn main() -> Result<()> {
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
         ["layers"] => layers::check(),
         ["manual"] => manual::check(),
         ["released-api"] => released_api::check(),
+        ["released-programs"] => released_programs::check(),
         ["struct-sizes"] => struct_sizes::check(),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

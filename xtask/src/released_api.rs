@@ -5,7 +5,7 @@
 //! that a user's `match`, struct literal or trait implementation would have to name.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -17,12 +17,17 @@ const RELEASE: &str = "adfb730";
 /// The name of each package, and of its library.
 const LIBRARIES: [(&str, &str); 2] = [("pjrt-safe", "pjrt"), ("pjrt-safe-sys", "pjrt_sys")];
 
-pub fn check() -> Result<()> {
+/// Returns a folder with the last release's files.
+pub fn unpack_release() -> Result<PathBuf> {
     let released = scratch(RELEASE)?;
     let archive = released.with_extension("tar");
     run(Command::new("git").current_dir(workspace()).args(["archive", RELEASE, "--output"]).arg(&archive))?;
     run(Command::new("tar").current_dir(&released).arg("-xf").arg(&archive))?;
+    Ok(released)
+}
 
+pub fn check() -> Result<()> {
+    let released = unpack_release()?;
     let mut breaks = Vec::new();
     for library in LIBRARIES {
         let (before, now) = (promises(&released, library)?, promises(workspace(), library)?);

@@ -18,14 +18,39 @@ pub(crate) fn requested_threads() -> Option<usize> {
     number("PJRT_NPROC").or_else(|| number("NPROC")).map(|count| count.max(0) as usize)
 }
 
+/// Returns the number of cores that this thread may run on. Unlike the standard library, XLA ignores a container's quota.
+pub(crate) fn schedulable_cores() -> usize {
+    #[cfg(target_os = "linux")]
+    {
+        let mut mask = [0_u64; 128];
+        // SAFETY: it writes at most that many bytes.
+        if unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) } == 0 {
+            return mask.iter().map(|word| word.count_ones() as usize).sum();
+        }
+    }
+    std::thread::available_parallelism().map_or(1, Into::into)
+}
+
 /// Removes what XLA's CPU client puts before a message each time that it passes a failure on.
 pub(crate) fn original_message(mut message: &str) -> &str {
-    const WRAPPERS: [&str; 3] =
-        ["Buffer Definition Event: ", "Compute error: ", "Error dispatching computation: "];
+    const WRAPPERS: [&str; 4] = [
+        "Buffer Definition Event: ",
+        "Compute error: ",
+        "Error dispatching computation: ",
+        "Error preparing computation: ",
+    ];
     while let Some(inner) = WRAPPERS.iter().find_map(|wrapper| message.strip_prefix(wrapper)) {
         message = inner;
     }
     message
+}
+
+/// Whether a message is that of a failed allocation, XLA's or ours. The CPU client changes the code of a run's failure.
+pub(crate) fn means_out_of_memory(message: &str) -> bool {
+    let follows_with_size = |words: &str| {
+        message.split(words).skip(1).any(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    ["Out of memory allocating ", "cannot allocate "].into_iter().any(follows_with_size)
 }
 
 /// What a plugin needs in order to make a client.

@@ -110,6 +110,9 @@ quirks! { |plugin|
     /// The plugin serialises a loaded executable without its machine code, and reports success. Seen on the CPU plugin.
     loses_code_of_loaded_executable: plugin.cpu,
 
+    /// The plugin maps each kernel by itself, and crashes at `vm.max_map_count`. Seen on the CPU plugin.
+    crashes_without_mappings: plugin.cpu,
+
     // Running
 
     /// Two threads cannot wait for one event, which stores its outcome without a lock. Read in XLA's source;
@@ -132,8 +135,14 @@ quirks! { |plugin|
     lengthens_inherited_failures: plugin.cpu,
     /// A run that is donated a buffer fails if an unfinished run that reads the buffer does. Seen on the CPU plugin.
     fails_donor_with_reader: plugin.cpu,
-    /// The plugin aborts when one device has not reached a collective a minute after another. Seen on the CPU plugin.
-    aborts_on_missed_collective: plugin.cpu,
+    /// The plugin aborts when one device has not reached a collective a minute after another, unless `XLA_FLAGS` raises
+    /// the limit. Seen on the CPU plugin. This is needed before a client can tell which platform a plugin is. XLA exits on
+    /// a flag that it does not know, and has this one from API 0.81 to that of our header at least.
+    times_out_collectives: !plugin.tpu && !plugin.gpu && !plugin.before(81) && plugin.version <= ApiVersion::HEADER,
+    /// A device whose handler fails leaves the others waiting at their next collective. Seen on the CPU plugin.
+    strands_devices_on_failure: plugin.cpu,
+    /// So does a device that cannot allocate its outputs or its scratch memory. Seen on the CPU plugin.
+    strands_devices_without_memory: plugin.cpu,
     /// The plugin cannot take thousands of parameters unless they are in one tuple. Seen on libtpu for a v3; JAX does so for any TPU.
     limits_parameters: plugin.tpu,
     /// Each process of a job tunes a part of a program's kernels, and waits a day for the others' results. Read in XLA's source.

@@ -24,15 +24,17 @@ impl Buffer {
 
     fn start_download(&self, wanted: ElementType, alignment: usize) -> Result<Transfer> {
         let plan = self.plan(wanted)?;
-        self.note_reader();
         let memory = Arc::new(Allocation::new(plan.shape.byte_count(), alignment)?);
         let event = if memory.len() == 0 {
             self.ready()?
         } else {
+            let reading = self.start_reading();
             // SAFETY: the memory has the shape's size. The event shares it until the plugin has
             // finished, which it does even if we have lost interest.
-            let copied = unsafe { RawEvent::new(self.client(), self.start_copy(&plan, memory.start())?) };
-            Event::of(copied, memory.clone())?
+            let copied = unsafe {
+                RawEvent::new(self.client(), self.start_copy(reading.source(), &plan, memory.start())?)
+            };
+            Event::of(copied, (memory.clone(), reading))?
         };
         Ok(Transfer { event, arrival: Some(DownloadState::Whole { plan, alignment, memory }) })
     }

@@ -107,7 +107,7 @@ impl Buffer {
         }
         event.then(move |outcome| dependency.end(&Status::of(&outcome)));
         // It now has two events, and the CUDA plugin fulfils a promise only with a buffer that has one.
-        Ok(held_back.with_exclusive(false).with_settled(false))
+        Ok(held_back.with_own_memory(false).with_settled(false))
     }
 
     fn promise_after(self, event: Event) -> Result<Buffer> {
@@ -135,7 +135,7 @@ impl Buffer {
     ///
     /// The function of `args` must have just donated `self` to `heir`, which the caller gives up.
     unsafe fn succeeded_by<F: Function>(
-        self,
+        mut self,
         args: &F,
         heir: *mut PJRT_Buffer,
         shape: &Shape,
@@ -144,10 +144,11 @@ impl Buffer {
             return Err(self.api().misbehaved(F::NAME, "the buffer that it was given"));
         }
         // SAFETY: the caller's promise.
-        Ok(unsafe { Buffer::confirmed(args, heir, self.device(), shape) }?
-            .with_producer_of(&self)
-            .with_exclusive(self.is_exclusive())
-            .with_settled(self.is_settled()))
+        let mut heir = unsafe { Buffer::confirmed(args, heir, self.device(), shape) }?;
+        heir.inherit_readers(&mut self);
+        // A run prepares only the arguments that are not settled.
+        let is_settled = self.is_settled() && !heir.has_inherited_readers;
+        Ok(heir.with_producer_of(&self).with_own_memory(self.owns_memory).with_settled(is_settled))
     }
 }
 

@@ -234,7 +234,7 @@ impl Buffer {
         // One pass for both calls, so that the wait cannot be refused once the copy has started.
         let _pass = gate::enter()?;
         // SAFETY: the landing place has the shape's size, and outlives the wait.
-        unsafe { raw::finish(self.api(), self.start_copy(plan, landing)?) }?;
+        unsafe { raw::finish(self.api(), self.start_copy(self.ptr(), plan, landing)?) }?;
         staging.map_or(Ok(()), |staging| {
             // SAFETY: the plugin has filled it.
             plan.gather(unsafe { std::slice::from_raw_parts(staging.start(), staging.len()) }, target)
@@ -243,8 +243,13 @@ impl Buffer {
 
     /// # Safety
     ///
-    /// `landing` must have the shape's size, and be left alone until the event is ready.
-    pub(super) unsafe fn start_copy(&self, plan: &Plan, landing: *mut u8) -> Result<Handle<PJRT_Event>> {
+    /// `source` must be the buffer's handle. `landing` must have the shape's size, and be left alone until the event is ready.
+    pub(super) unsafe fn start_copy(
+        &self,
+        source: *mut pjrt_sys::PJRT_Buffer,
+        plan: &Plan,
+        landing: *mut u8,
+    ) -> Result<Handle<PJRT_Event>> {
         raw::require_events(self.api())?;
         // A plugin that cannot say what its layout is can still be asked for ours.
         let row_major = CLayout::row_major(plan.shape.dims().len());
@@ -255,7 +260,7 @@ impl Buffer {
             call!(
                 self.api(),
                 PJRT_Buffer_ToHostBuffer_Args {
-                    src: self.ptr(),
+                    src: source,
                     host_layout: if unknown { &raw mut layout } else { std::ptr::null_mut() },
                     dst: landing.cast(),
                     dst_size: plan.shape.byte_count(),

@@ -18,6 +18,7 @@ pub(crate) mod producer;
 mod promise;
 pub(crate) mod raw_range;
 mod raw_read;
+mod readers;
 mod strided;
 mod transfer_manager;
 mod upload;
@@ -46,8 +47,11 @@ pub use upload::Upload;
 pub use writer::BufferWriter;
 
 use producer::Producer;
+use readers::Readers;
 
+use crate::error::optional;
 use crate::event::raw::{self, RawEvent};
+use crate::event::watch::Watch;
 use crate::raw::{Api, Handle, gate};
 use crate::stats::Counter;
 use crate::{Client, Device, Event, Layout, Memory, Result, Shape};
@@ -80,9 +84,13 @@ pub struct Buffer {
     /// The queued run whose failure would be its own, on a plugin whose runs are followed. It is the output
     /// of that run if it is `settled`, and otherwise a copy of one.
     pub(crate) producer: Option<Arc<Producer>>,
-    /// Whether the buffer's memory is known to be the plugin's to overwrite, with no run or copy reading it. A
-    /// [`BufferPromise`] has to know, because the plugin forgets both as it hands the memory over.
-    exclusive: AtomicBool,
+    readers: Readers,
+    ready: Watch,
+    /// Whether some of the readers started on an earlier buffer that had this memory.
+    has_inherited_readers: bool,
+    /// Whether the buffer's memory is known to be the plugin's to overwrite. A [`BufferPromise`] has to know,
+    /// because the plugin forgets it as it hands the memory over.
+    owns_memory: bool,
     /// Whether the plugin is known to have queued the work that produces the buffer, or to know that the work failed.
     settled: AtomicBool,
 }
@@ -111,7 +119,7 @@ impl Buffer {
     pub(crate) unsafe fn new(handle: Handle<PJRT_Buffer>, facts: Arc<Facts>) -> Self {
         Counter::Buffers.add(1);
         // SAFETY: the caller's promise.
-        unsafe { Self::uncounted(handle, facts) }.with_exclusive(false).with_settled(false)
+        unsafe { Self::uncounted(handle, facts) }.with_own_memory(false).with_settled(false)
     }
 
     /// Wraps a run's output, which owns its memory.
@@ -121,8 +129,17 @@ impl Buffer {
     /// As for [`new`](Self::new).
     #[inline]
     pub(crate) unsafe fn uncounted(handle: Handle<PJRT_Buffer>, facts: Arc<Facts>) -> Self {
-        let (exclusive, settled) = (AtomicBool::new(true), AtomicBool::new(true));
-        Self { handle, facts, pinned: OnceCell::new(), producer: None, exclusive, settled }
+        Self {
+            handle,
+            facts,
+            pinned: OnceCell::new(),
+            producer: None,
+            readers: Readers::default(),
+            ready: Watch::default(),
+            has_inherited_readers: false,
+            owns_memory: true,
+            settled: AtomicBool::new(true),
+        }
     }
 
     /// For a buffer that is made from `source`, and fails if that does.
@@ -131,16 +148,19 @@ impl Buffer {
         self
     }
 
-    fn with_exclusive(mut self, exclusive: bool) -> Self {
-        *self.exclusive.get_mut() = exclusive;
+    fn with_own_memory(mut self, owns_memory: bool) -> Self {
+        self.owns_memory = owns_memory;
         self
     }
 
-    /// Returns whether no other work can be reading the buffer.
-    ///
-    /// Only its owner can rely on that, since a borrower may be about to read it.
-    pub(crate) fn is_exclusive(&self) -> bool {
-        self.exclusive.load(Ordering::Relaxed)
+    pub(crate) fn owns_memory(&self) -> bool {
+        self.owns_memory
+    }
+
+    /// Drops what the buffer has learnt, for an owner that does not run its destructor.
+    #[inline(always)]
+    pub(crate) fn drop_records(&mut self) {
+        (self.producer, self.readers, self.ready) = Default::default();
     }
 
     fn with_settled(mut self, settled: bool) -> Self {
@@ -180,14 +200,7 @@ impl Buffer {
         Ok(())
     }
 
-    /// Call before starting work that reads it and outlasts the call.
-    #[inline]
-    pub(crate) fn note_reader(&self) {
-        if self.exclusive.load(Ordering::Relaxed) {
-            self.exclusive.store(false, Ordering::Relaxed);
-        }
-    }
-
+    /// Not for a call that goes on reading the buffer after it has returned: see [`readers`].
     #[inline]
     pub(crate) fn ptr(&self) -> *mut PJRT_Buffer {
         self.handle.ptr()
@@ -278,8 +291,32 @@ impl Buffer {
     #[doc(alias = "PJRT_Buffer_ReadyEvent")]
     pub fn ready(&self) -> Result<Event> {
         raw::require_events(self.api())?;
+        let has_ended = optional(|| self.has_been_produced())? == Some(true);
         // SAFETY: the plugin just gave us the event.
-        Event::of(unsafe { RawEvent::new(self.client(), self.ready_event()?) }, ())
+        self.ready.event(has_ended, || Ok(unsafe { RawEvent::new(self.client(), self.ready_event()?) }))
+    }
+
+    /// Returns whether [`wait`](Self::wait) would return at once, with success or an error.
+    ///
+    /// It does not block, and may be called in a loop.
+    pub fn is_ready(&self) -> bool {
+        match optional(|| self.has_been_produced()) {
+            Ok(Some(has_ended)) => has_ended,
+            Ok(None) => self.ready().is_ok_and(|event| event.is_ready()),
+            Err(_) => true,
+        }
+    }
+
+    fn has_been_produced(&self) -> Result<bool> {
+        let (api, _pass) = (self.api(), gate::enter()?);
+        api.require::<pjrt_sys::PJRT_Event_IsReady_Args>()?;
+        let event = self.ready_event()?;
+        // SAFETY: the plugin just gave us the event, which is destroyed after its last use.
+        unsafe {
+            let has_ended = raw::has_ended(api, event);
+            raw::destroy(api, event.ptr());
+            has_ended
+        }
     }
 
     /// Blocks until the buffer has been produced, and returns the error if that failed.

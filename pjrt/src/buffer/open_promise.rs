@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use pjrt_sys::{PJRT_Buffer, PJRT_Buffer_Destroy_Args};
 
 use super::{Buffer, Facts};
-use crate::event::dispatch::dispatch;
 use crate::raw::Handle;
+use crate::raw::dispatch::dispatch;
 use crate::stats::Counter;
 
 static OPEN_PROMISES: AtomicUsize = AtomicUsize::new(0);

@@ -159,25 +159,26 @@ impl Buffer {
     }
 
     fn copy_directly(&self, to: Destination) -> Result<Buffer> {
-        let api = self.api();
-        self.note_reader();
+        let (api, reading) = (self.api(), self.start_reading());
         // SAFETY: the buffer is alive, and the destination is an addressable one of its client.
         let copy = unsafe {
             if to.memory.is_null() {
                 let out = call!(
                     api,
-                    PJRT_Buffer_CopyToDevice_Args { buffer: self.ptr(), dst_device: to.device_ptr() }
+                    PJRT_Buffer_CopyToDevice_Args { buffer: reading.source(), dst_device: to.device_ptr() }
                 )?;
                 api.handle(&out, out.dst_buffer)?
             } else {
-                let out =
-                    call!(api, PJRT_Buffer_CopyToMemory_Args { buffer: self.ptr(), dst_memory: to.memory })?;
+                let out = call!(
+                    api,
+                    PJRT_Buffer_CopyToMemory_Args { buffer: reading.source(), dst_memory: to.memory }
+                )?;
                 api.handle(&out, out.dst_buffer)?
             }
         };
         // SAFETY: the plugin just gave us a buffer of the same shape, on that device.
-        Ok(unsafe { Buffer::new(copy, Facts::new(to.device, self.shape().clone())) }
-            .with_producer_of(self)
-            .with_exclusive(true))
+        let copy = unsafe { Buffer::new(copy, Facts::new(to.device, self.shape().clone())) };
+        self.read_until_produced(reading, &copy)?;
+        Ok(copy.with_producer_of(self).with_own_memory(true))
     }
 }

@@ -93,7 +93,7 @@ impl Upload<'_> {
         let buffer = unsafe { Buffer::confirmed(&out, out.alias_buffer, &to.device, &shape) }?;
         api.handle(&out, out.fulfill_alias_buffer_cb)?;
         promise.facts = buffer.facts.clone();
-        Ok((buffer.with_exclusive(true), promise))
+        Ok((buffer.with_own_memory(true), promise))
     }
 
     /// Makes a buffer that has already failed with this error, so that any work that uses it fails too.
@@ -147,7 +147,7 @@ impl BufferPromise {
     ///
     /// If this fails, so does the promised buffer.
     ///
-    /// It is first copied through the host if it has another layout, has been read, copied or held back,
+    /// It is first copied through the host if it has another layout, is still being read, has been held back,
     /// or lies in memory that was lent to the plugin.
     #[doc(alias = "PJRT_Client_FulfillAliasBuffer")]
     pub fn fulfill(mut self, buffer: Buffer) -> Result<()> {
@@ -181,7 +181,7 @@ impl BufferPromise {
         // Otherwise it could depend on the promised buffer, and nothing would be left to end that.
         buffer.wait()?;
         let in_order = optional(|| buffer.layout())?.is_none_or(|layout| *layout == self.layout);
-        if !in_order || !buffer.is_exclusive() || shape.may_be_token() {
+        if !in_order || !buffer.owns_memory() || buffer.is_being_read() || shape.may_be_token() {
             return buffer.copy_through_host((&self.memory).into(), shape);
         }
         buffer.unpin();

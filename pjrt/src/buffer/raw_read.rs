@@ -73,21 +73,26 @@ impl Buffer {
         // One pass for both calls, so that the wait cannot be refused once the copy has started.
         let _pass = gate::enter()?;
         // SAFETY: the buffer is ready, the range was checked, and `target` outlives the wait.
-        unsafe { raw::finish(self.api(), self.start_raw_copy(&bytes, target)?) }
+        unsafe { raw::finish(self.api(), self.start_raw_copy(self.ptr(), &bytes, target)?) }
     }
 
     /// # Safety
     ///
-    /// The buffer must be ready: the CPU plugin crashes on one whose memory is still to come. `bytes`
-    /// must lie inside it, and `target` must have room for them until the event is ready.
-    unsafe fn start_raw_copy(&self, bytes: &Range<usize>, target: *mut u8) -> Result<Handle<PJRT_Event>> {
+    /// `source` must be the buffer's handle, and ready: the CPU plugin crashes on one whose memory is still to come.
+    /// `bytes` must lie inside it, and `target` must have room for them until the event is ready.
+    unsafe fn start_raw_copy(
+        &self,
+        source: *mut pjrt_sys::PJRT_Buffer,
+        bytes: &Range<usize>,
+        target: *mut u8,
+    ) -> Result<Handle<PJRT_Event>> {
         raw::require_events(self.api())?;
         // SAFETY: the caller's promise.
         let out = unsafe {
             call!(
                 self.api(),
                 PJRT_Buffer_CopyRawToHost_Args {
-                    buffer: self.ptr(),
+                    buffer: source,
                     dst: target.cast(),
                     offset: bytes.start as i64,
                     transfer_size: bytes.len() as i64,
@@ -105,7 +110,6 @@ impl Buffer {
         alignment: usize,
     ) -> Result<(Event, Landing)> {
         let bytes = self.extent()?.bytes(unit, offset, count)?;
-        self.note_reader();
         let can_defer = self.api().has::<PJRT_Buffer_CopyRawToHostFuture_Args>()
             && !self.client().quirks().crashes_on_early_raw_copy;
         if can_defer && !bytes.is_empty() {
@@ -117,19 +121,21 @@ impl Buffer {
         if bytes.is_empty() {
             return Ok((self.ready()?, landing));
         }
+        let reading = self.start_reading();
         // SAFETY: the buffer is ready, the range was checked, and the event shares the memory.
-        let copied = unsafe { RawEvent::new(self.client(), self.start_raw_copy(&bytes, target)?) };
-        Ok((Event::of(copied, landing.clone())?, landing))
+        let copied =
+            unsafe { RawEvent::new(self.client(), self.start_raw_copy(reading.source(), &bytes, target)?) };
+        Ok((Event::of(copied, (landing.clone(), reading))?, landing))
     }
 
     fn copy_when_ready(&self, bytes: Range<usize>, alignment: usize) -> Result<(Event, Landing)> {
-        let (api, ready) = (self.api(), self.ready()?);
+        let (api, ready, reading) = (self.api(), self.ready()?, self.start_reading());
         // SAFETY: the buffer is alive, and the range was checked.
         let out = unsafe {
             call!(
                 api,
                 PJRT_Buffer_CopyRawToHostFuture_Args {
-                    buffer: self.ptr(),
+                    buffer: reading.source(),
                     offset: bytes.start as i64,
                     transfer_size: bytes.len() as i64,
                 }
@@ -146,7 +152,7 @@ impl Buffer {
             return Err(api.misbehaved("PJRT_Buffer_CopyRawToHostFuture", "no callback"));
         }
         let landing = Landing::default();
-        let (event, shared) = (Event::of(copied, landing.clone())?, landing.clone());
+        let (event, shared) = (Event::of(copied, (landing.clone(), reading))?, landing.clone());
         ready.then(move |outcome| match outcome.and_then(|()| Allocation::new(bytes.len(), alignment)) {
             Ok(memory) => {
                 let target = shared.lock().insert(memory).start();

@@ -12,9 +12,9 @@ use pjrt_sys::{
 use super::Buffer;
 use super::c_shape::CShape;
 use super::place::Destination;
-use crate::event::dispatch::dispatch;
 use crate::event::raw;
 use crate::event::status::Status;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{Api, Handle, callback, gate, named};
 use crate::stats::Counter;
 use crate::{Device, Error, Options, Result, Shape};
@@ -127,7 +127,7 @@ impl Manager {
                 PJRT_AsyncHostToDeviceTransferManager_RetrieveBuffer_Args { transfer_manager, buffer_index }
             )?;
             Ok((
-                Buffer::confirmed(&out, out.buffer_out, &self.device, shape)?.with_exclusive(true),
+                Buffer::confirmed(&out, out.buffer_out, &self.device, shape)?.with_own_memory(true),
                 size.buffer_size,
             ))
         }

@@ -11,8 +11,8 @@ use super::place::Destination;
 use super::strided::Strided;
 use super::{Buffer, Facts, Place};
 use crate::element::bytes_of;
-use crate::event::dispatch::dispatch;
 use crate::event::raw::{self, RawEvent};
+use crate::raw::dispatch::dispatch;
 use crate::raw::gate;
 use crate::shape::Dims;
 use crate::{Client, Element, ElementType, Error, Result, Shape};
@@ -331,5 +331,5 @@ unsafe fn transfer(data: *const u8, keeper: DataOwner, shape: Shape, to: Destina
     };
     // SAFETY: the plugin just gave us a buffer of that shape, on that device.
     let buffer = unsafe { Buffer::new(api.handle(&out, out.buffer)?, Facts::new(to.device, shape)) };
-    released.map(|()| buffer.with_exclusive(!lent).with_settled(true))
+    released.map(|()| buffer.with_own_memory(!lent).with_settled(true))
 }

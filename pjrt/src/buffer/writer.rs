@@ -13,9 +13,9 @@ use super::raw_range::Extent;
 use super::transfer_manager::Manager;
 use super::upload::{are_booleans, drop_elsewhere};
 use crate::element::{Plain, bytes_of};
-use crate::event::dispatch::PROGRESS;
 use crate::event::raw::{self, RawEvent};
 use crate::event::status::Status;
+use crate::raw::dispatch::PROGRESS;
 use crate::raw::{Handle, callback, gate};
 use crate::{Code, Element, ElementType, Error, Event, Result, Shape};
 

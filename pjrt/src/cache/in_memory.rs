@@ -9,8 +9,8 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::event::dispatch::dispatch;
 use crate::event::raw::refuse_to_block_the_plugin;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{callback, gate};
 use crate::task::{self, Completer, Lane, MAX_QUEUED};
 use crate::{Error, ErrorKind, Executable, Result, Task};

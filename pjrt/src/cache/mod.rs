@@ -30,7 +30,7 @@ const DEFAULT_MAX_BYTES: u64 = 4 << 30;
 /// Keeps compiled programs between runs. Any number of threads and processes may share one.
 ///
 /// The key covers the program, its options, the client's options, `XLA_FLAGS`, `LIBTPU_INIT_ARGS`,
-/// the plugin's build, the topology, and for the CPU the processor's features. A damaged entry is
+/// the plugin's build, the topology, and for the CPU the processor's features and number of cores. A damaged entry is
 /// compiled again, and a failure to write one is only logged.
 ///
 /// ```
@@ -101,7 +101,12 @@ impl CompilationCache {
         options: &Resolved,
         compile: &dyn Fn() -> Result<Executable>,
     ) -> Result<Executable> {
-        let (target, flags) = (Target::of_client(client).identity(), client.plugin().compiler_settings()?);
+        let mut target = Target::of_client(client).limited_to(&options.max_isa, None).identity();
+        // The compiler splits its loops for that many threads.
+        if client.quirks().runs_host_code {
+            target += &format!("\n{:?}", client.threads());
+        }
+        let flags = client.plugin().compiler_settings()?;
         let client_options = format!("{:?}", client.options().iter().collect::<Vec<_>>());
         let parts =
             [target.as_bytes(), flags.as_bytes(), client_options.as_bytes(), &options.bytes, program.code()];

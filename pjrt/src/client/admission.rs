@@ -2,7 +2,7 @@
 //!
 //! XLA's CPU client lets each device have 32 runs, and runs them on a pool with one thread for each device
 //! or core. Its one-device runs go in order on each device, and its runs on several devices go in order
-//! among themselves. Two things then keep a collective from its threads, until the plugin aborts:
+//! among themselves. Two things then keep a collective from its threads for ever:
 //!
 //! - A run on several devices waits for a full device on a thread of the pool. So every run waits here
 //!   instead, on its caller's thread, until each of its devices has room.
@@ -17,6 +17,7 @@
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -24,8 +25,9 @@ use std::time::{Duration, Instant};
 use once_cell::race::OnceNonZeroUsize;
 use parking_lot::{Condvar, Mutex};
 
-use crate::Device;
 use crate::backend::RUNS_PER_DEVICE;
+use crate::plugin::interpose::reservation::Reservation;
+use crate::{Device, Error, ErrorKind, Result};
 
 /// How long a waiting run keeps later ones behind it at first. Each further time is four times as long.
 const FIRST_PRECEDENCE: Duration = Duration::from_millis(10);
@@ -40,6 +42,9 @@ pub(crate) enum RunKind {
     /// On several devices, which must all have a thread at once.
     Collective,
 }
+
+/// Counts the devices' parts of a client's runs that outlast their calls, in the order in which those calls return.
+pub(crate) type RunNumber = NonZeroU64;
 
 /// One client's runs in flight.
 pub(crate) struct Admission {
@@ -64,7 +69,10 @@ struct State {
     /// In the order of arrival.
     waiters: VecDeque<Waiter>,
     next_ticket: u64,
+    next_number: RunNumber,
     is_launching_collective: bool,
+    /// Whether a run's devices have been given up for waiting at a collective. They keep the plugin's threads.
+    is_stranded: bool,
 }
 
 /// The runs that the plugin has queued for one device.
@@ -77,6 +85,8 @@ struct Queue {
     shared_runs: u32,
     shared_runs_ended: u64,
     holds: Vec<Hold>,
+    /// The numbers of the slots, in order.
+    in_flight: VecDeque<RunNumber>,
 }
 
 /// An argument of a one-device run that may be waiting for a promise.
@@ -105,6 +115,10 @@ impl Queue {
         (self.ended < end[0] && !self.is_held()) || self.shared_runs_ended < end[1]
     }
 
+    fn has_run_up_to(&self, last: RunNumber) -> bool {
+        self.in_flight.front().is_some_and(|first| *first <= last)
+    }
+
     fn end_shared_run(&mut self) {
         (self.shared_runs, self.shared_runs_ended) = (self.shared_runs - 1, self.shared_runs_ended + 1);
     }
@@ -129,7 +143,9 @@ impl State {
 
 impl Admission {
     pub fn new(devices: usize, requested_threads: Option<usize>) -> Arc<Self> {
-        let queues = (0..devices).map(|_| Queue::default()).collect();
+        let queue =
+            |_| Queue { in_flight: VecDeque::with_capacity(RUNS_PER_DEVICE as usize), ..Queue::default() };
+        let queues = (0..devices).map(queue).collect();
         Arc::new(Self {
             occupancy: (0..devices).map(|_| Occupancy::default()).collect(),
             is_contended: false.into(),
@@ -137,12 +153,24 @@ impl Admission {
                 queues,
                 waiters: VecDeque::new(),
                 next_ticket: 0,
+                next_number: RunNumber::MIN,
                 is_launching_collective: false,
+                is_stranded: false,
             }),
             changed: Condvar::new(),
             requested_threads,
             cores: OnceNonZeroUsize::new(),
         })
+    }
+
+    /// Returns whether a run with this number, or an earlier one, has yet to end on a device.
+    pub fn has_run_up_to(&self, device: &Device, last: RunNumber) -> bool {
+        self.state.lock().queues[device.index()].has_run_up_to(last)
+    }
+
+    /// Refuses all runs until those on several devices have ended, which may be never.
+    pub fn strand(&self) {
+        self.update(|state| state.is_stranded = true);
     }
 
     #[inline(always)]
@@ -164,9 +192,9 @@ impl Admission {
         }
     }
 
-    /// Occupies the devices, and returns whether their earlier runs have all ended.
+    /// Occupies the devices, and returns whether some of their runs up to `drain` have not ended.
     #[cold]
-    fn wait_for_turn(&self, devices: &[Device], kind: RunKind, drain: bool) -> bool {
+    fn wait_for_turn(&self, devices: &[Device], kind: RunKind, drain: Option<RunNumber>) -> Result<bool> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
@@ -180,6 +208,10 @@ impl Admission {
         let (mut precedence, mut yields_at) = (FIRST_PRECEDENCE, Instant::now() + FIRST_PRECEDENCE);
         let waiter = loop {
             let place = state.waiters.partition_point(|waiter| waiter.ticket < ticket);
+            if state.is_stranded {
+                state.waiters.remove(place);
+                return Err(stranded());
+            }
             if self.may_start(&state, place, drain) {
                 break state.waiters.remove(place).expect("only this thread removes its waiter");
             }
@@ -201,10 +233,12 @@ impl Admission {
         }
         state.is_launching_collective = kind == RunKind::Collective;
         self.publish(&state);
-        waiter.devices.iter().all(|device| state.queues[*device].queued == state.queues[*device].ended)
+        Ok(drain.is_some_and(|last| {
+            waiter.devices.iter().any(|device| state.queues[*device].has_run_up_to(last))
+        }))
     }
 
-    fn may_start(&self, state: &State, place: usize, drain: bool) -> bool {
+    fn may_start(&self, state: &State, place: usize, drain: Option<RunNumber>) -> bool {
         let own = &state.waiters[place];
         let is_full = |device: &usize| self.occupancy[*device].0.load(SeqCst) >= RUNS_PER_DEVICE;
         let is_idle = |device: &usize| state.queues[*device].queued == state.queues[*device].ended;
@@ -216,8 +250,11 @@ impl Admission {
                 && !earlier.devices.iter().any(needs_promise)
                 && !(own.devices.iter().all(is_idle) && state.is_yielding(earlier))
         };
-        let is_busy =
-            |device: &usize| state.queues[*device].shared_runs > 0 || state.queues[*device].is_running();
+        let is_draining = |device: &usize| {
+            let queue = &state.queues[*device];
+            drain.is_some_and(|last| queue.has_run_up_to(last))
+                && (queue.shared_runs > 0 || queue.is_running())
+        };
         let has_threads = || {
             let running = state.queues.iter().filter(|queue| queue.is_running()).count();
             state.queues.iter().all(|queue| queue.shared_runs == 0)
@@ -226,7 +263,7 @@ impl Admission {
         let must_wait = state.is_launching_collective
             || own.devices.iter().any(is_full)
             || state.waiters.iter().take(place).any(goes_first)
-            || (drain && own.devices.iter().any(is_busy))
+            || own.devices.iter().any(is_draining)
             || (own.kind == RunKind::Collective && !has_threads());
         !must_wait
     }
@@ -241,7 +278,8 @@ impl Admission {
 
     /// Call after each change to `state`, with its lock held.
     fn publish(&self, state: &State) {
-        self.is_contended.store(state.is_launching_collective || !state.waiters.is_empty(), SeqCst);
+        self.is_contended
+            .store(state.is_launching_collective || state.is_stranded || !state.waiters.is_empty(), SeqCst);
         self.changed.notify_all();
     }
 
@@ -249,8 +287,17 @@ impl Admission {
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
+        state.is_stranded = state.is_stranded && state.queues.iter().any(|queue| queue.shared_runs > 0);
         self.publish(&state);
     }
+}
+
+fn stranded() -> Error {
+    Error::new(
+        ErrorKind::Busy,
+        "a handler's failure has left devices of this client stranded at a collective",
+    )
+    .advise("Make a new client. The warning from compiling that program says how to prevent this.")
 }
 
 /// Permission to give one run to the plugin. Drop it once the plugin's call has returned, and each device
@@ -264,22 +311,22 @@ pub(crate) struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    /// Blocks until the run may be given to the plugin. With `drain`, it also waits for the devices' earlier
-    /// runs, and sets `has_earlier_runs` if some have not ended because they wait for a promise.
+    /// Blocks until the run may be given to the plugin. It also waits for the devices' runs up to
+    /// `drain`, and sets `has_earlier_runs` if some have not ended because they wait for a promise.
     #[inline(always)]
     pub fn admit(
         admission: Option<&'a Arc<Admission>>,
         devices: &'a [Device],
         kind: RunKind,
-        drain: bool,
+        drain: Option<RunNumber>,
         has_earlier_runs: &mut bool,
-    ) -> Option<Self> {
-        let admission = admission?;
+    ) -> Result<Option<Self>> {
+        let Some(admission) = admission else { return Ok(None) };
         let occupancy = &admission.occupancy[devices[0].index()];
-        if !(kind == RunKind::OneDevice && !drain && admission.try_occupy(occupancy)) {
-            *has_earlier_runs = !admission.wait_for_turn(devices, kind, drain) && drain;
+        if !(kind == RunKind::OneDevice && drain.is_none() && admission.try_occupy(occupancy)) {
+            *has_earlier_runs = admission.wait_for_turn(devices, kind, drain)?;
         }
-        Some(Self { admission, devices, occupancy, kind })
+        Ok(Some(Self { admission, devices, occupancy, kind }))
     }
 
     /// Does what dropping does. This is always inlined, and a destructor is not.
@@ -305,16 +352,20 @@ impl<'a> Launch<'a> {
         });
     }
 
-    /// Keeps the run's place on one of its devices until the result is dropped.
-    pub fn slot(&self, device: &Device) -> Slot {
+    /// Keeps the run's place on one of its devices, and its memory, until the result is dropped.
+    pub fn slot(&self, device: &Device, reservation: Option<Arc<Reservation>>) -> Slot {
         let (device, kind) = (device.index(), self.kind);
         self.admission.occupancy[device].0.fetch_add(1, SeqCst);
-        let queue = &mut self.admission.state.lock().queues[device];
+        let mut state = self.admission.state.lock();
+        let number = state.next_number;
+        state.next_number = number.saturating_add(1);
+        let queue = &mut state.queues[device];
+        queue.in_flight.push_back(number);
         match kind {
             RunKind::OneDevice => queue.queued += 1,
             _ => queue.shared_runs += 1,
         }
-        Slot { admission: self.admission.clone(), device, kind }
+        Slot { admission: self.admission.clone(), device, kind, number, _reservation: reservation }
     }
 
     #[inline(never)]
@@ -340,12 +391,15 @@ pub(crate) struct Slot {
     admission: Arc<Admission>,
     device: usize,
     kind: RunKind,
+    pub number: RunNumber,
+    _reservation: Option<Arc<Reservation>>,
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
         self.admission.update(|state| {
             self.admission.occupancy[self.device].0.fetch_sub(1, SeqCst);
+            state.queues[self.device].in_flight.retain(|number| *number != self.number);
             match self.kind {
                 RunKind::OneDevice => state.queues[self.device].ended += 1,
                 _ => state.queues[self.device].end_shared_run(),

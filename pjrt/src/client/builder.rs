@@ -12,7 +12,7 @@ use crate::backend::{self, Hardware};
 use crate::kv::Store;
 use crate::options::known::{self, DEVICE_COUNT_FLAG, DEVICE_COUNT_OPTION, Target};
 use crate::plugin::load::reading_environment;
-use crate::plugin::{cuda, environment, tpu};
+use crate::plugin::{cuda, environment, interpose, tpu};
 use crate::progress::Phase;
 use crate::raw::{gate, named, workers};
 use crate::{Error, ErrorKind, Isolation, Job, Options, Plugin, Result, Value};
@@ -174,7 +174,10 @@ impl ClientBuilder {
             .about(plugin.source().path()));
         }
         let quirks = plugin.quirks_as(&inventory.platform_name);
-        let threads = reading_environment(|| Ok(backend::requested_threads()))?;
+        let (threads, takes_reservations) = reading_environment(|| {
+            Ok((backend::requested_threads(), interpose::before_compiling(api, &quirks)))
+        })?;
+        crate::raw::dispatch::prepare();
         let admission =
             quirks.needs_runs_followed().then(|| Admission::new(inventory.devices.len(), threads));
         let runtime = super::Runtime {
@@ -184,6 +187,8 @@ impl ClientBuilder {
             nodes,
             roster: Default::default(),
             admission,
+            takes_reservations,
+            threads: (backend::schedulable_cores(), threads),
             general_paths_only: false.into(),
             launch_order: Default::default(),
         };

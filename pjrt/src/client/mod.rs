@@ -60,6 +60,10 @@ struct Runtime {
     general_paths_only: AtomicBool,
     launch_order: Mutex<()>,
     admission: Option<Arc<Admission>>,
+    /// Whether its plugin allocates from the memory that is reserved for a run.
+    takes_reservations: bool,
+    /// The cores that it could use when it was made, and the number that the environment asked for instead.
+    threads: (usize, Option<usize>),
 }
 
 /// Destroys the client. It exists from the moment that the client does, so that a failure while
@@ -87,10 +91,9 @@ impl Drop for Owner {
             drop(link);
             Counter::Clients.add(-1);
         };
-        // Destroying a client waits for its threads, and this may be one. With no thread to be had,
-        // the client leaks.
+        // Destroying a client waits for its threads, and this may be one.
         if callback::is_inside() {
-            drop(std::thread::Builder::new().name("pjrt-destroy".into()).spawn(destroy));
+            crate::raw::dispatch::dispatch(destroy);
         } else {
             destroy();
         }
@@ -186,6 +189,15 @@ impl Client {
     #[inline]
     pub(crate) fn admission(&self) -> Option<&Arc<Admission>> {
         self.0.runtime.admission.as_ref()
+    }
+
+    pub(crate) fn takes_reservations(&self) -> bool {
+        self.0.runtime.takes_reservations
+    }
+
+    /// Returns what decides the number of its plugin's threads on the host, besides the number of devices.
+    pub(crate) fn threads(&self) -> (usize, Option<usize>) {
+        self.0.runtime.threads
     }
 
     /// The number of nodes in its job.

@@ -1,10 +1,11 @@
 //! The end of asynchronous work.
 
-pub(crate) mod dispatch;
 mod promise;
 pub(crate) mod raw;
 pub(crate) mod status;
+pub(crate) mod watch;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,12 +14,12 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use dispatch::{CALLBACKS, PROGRESS, Pool};
+use crate::raw::dispatch::{CALLBACKS, PROGRESS, Pool};
 pub use promise::EventPromise;
 use raw::RawEvent;
 
 use crate::Result;
-use crate::raw::gate;
+use crate::raw::{callback, gate};
 
 /// Signals when some work has ended, and whether it succeeded.
 ///
@@ -34,7 +35,11 @@ use crate::raw::gate;
 /// ```
 #[must_use = "an event is the only way to hear of this work's failure"]
 #[doc(alias = "PJRT_Event_Destroy")]
-pub struct Event(Arc<Signal>);
+pub struct Event {
+    signal: Arc<Signal>,
+    /// Tells its listener from those of the other events for the same work.
+    key: u64,
+}
 
 #[derive(Default)]
 struct Signal {
@@ -45,7 +50,8 @@ struct Signal {
 #[derive(Default)]
 struct State {
     outcome: Option<Result<()>>,
-    listener: Option<Listener>,
+    listeners: BTreeMap<u64, Listener>,
+    last_key: u64,
 }
 
 enum Listener {
@@ -66,23 +72,36 @@ impl Event {
     /// `in_use` is what the work needs. It is dropped when that ends, before anybody hears of it.
     pub(crate) fn of(raw: Arc<RawEvent>, in_use: impl Send + 'static) -> Result<Self> {
         let signal = Arc::<Signal>::default();
-        let event = Self(signal.clone());
+        let event = Self { signal: signal.clone(), key: 0 };
         raw.then(Box::new(move |outcome| {
             drop(in_use);
-            let listener = {
+            let listeners = {
                 let mut state = signal.state.lock();
                 state.outcome = Some(outcome.clone());
-                state.listener.take()
+                std::mem::take(&mut state.listeners)
             };
             signal.ended.notify_all();
-            listener.into_iter().for_each(|listener| listener.tell(outcome.clone()));
+            for listener in listeners.into_values() {
+                // One task's waker must not keep the others from being woken.
+                let _ = callback::contain("a waker", || {
+                    listener.tell(outcome.clone());
+                    Ok(())
+                });
+            }
         }))?;
         Ok(event)
     }
 
+    /// Returns another event for the same work.
+    fn another(&self) -> Self {
+        let mut state = self.signal.state.lock();
+        state.last_key += 1;
+        Self { signal: self.signal.clone(), key: state.last_key }
+    }
+
     /// Returns whether the event's work has ended, in success or failure.
     pub fn is_ready(&self) -> bool {
-        gate::is_forked() || self.0.state.lock().outcome.is_some()
+        gate::is_forked() || self.signal.state.lock().outcome.is_some()
     }
 
     /// Blocks until the event's work has ended, and returns its outcome. It may be called more than once.
@@ -101,8 +120,8 @@ impl Event {
         if allowed.is_err() {
             return Some(allowed);
         }
-        let mut state = self.0.state.lock();
-        self.0.ended.wait_while_for(&mut state, |state| state.outcome.is_none(), timeout);
+        let mut state = self.signal.state.lock();
+        self.signal.ended.wait_while_for(&mut state, |state| state.outcome.is_none(), timeout);
         state.outcome.clone()
     }
 
@@ -130,15 +149,30 @@ impl Event {
 
     /// Registers a listener. If the work has already ended, returns the listener with the outcome instead.
     fn listen(&self, listener: Listener) -> Option<(Listener, Result<()>)> {
-        let mut state = self.0.state.lock();
+        let mut state = self.signal.state.lock();
         if let Some(outcome) = state.outcome.clone() {
             return Some((listener, outcome));
         }
-        let replaced = state.listener.replace(listener);
+        let replaced = state.listeners.insert(self.key, listener);
         // A waker's destructor is foreign code, so it runs after the lock.
         drop(state);
         drop(replaced);
         None
+    }
+}
+
+impl Drop for Event {
+    /// A callback stays, and a task that has lost interest is not kept waiting.
+    fn drop(&mut self) {
+        if gate::is_forked() {
+            return;
+        }
+        let mut state = self.signal.state.lock();
+        if let Some(Listener::Task(_)) = state.listeners.get(&self.key) {
+            let waker = state.listeners.remove(&self.key);
+            drop(state);
+            drop(waker);
+        }
     }
 }
 

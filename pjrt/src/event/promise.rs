@@ -31,6 +31,8 @@ impl Plugin {
         let api = self.api();
         raw::require_events(api)?;
         api.require::<PJRT_Event_Set_Args>()?;
+        gate::refuse_if_forked()?;
+        crate::raw::dispatch::prepare();
         // SAFETY: it takes no arguments, and the event that it gives is ours and has no client.
         let event = unsafe {
             let out = call!(api, PJRT_Event_Create_Args {})?;

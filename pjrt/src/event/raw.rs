@@ -9,7 +9,7 @@ use pjrt_sys::{
     PJRT_Error, PJRT_Event, PJRT_Event_Await_Args, PJRT_Event_Destroy_Args, PJRT_Event_OnReady_Args,
 };
 
-use super::dispatch::dispatch;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{Api, Handle, callback};
 use crate::stats::Counter;
 use crate::{Client, Error, ErrorKind, Result};
@@ -57,6 +57,15 @@ pub(crate) unsafe fn finish(api: &Api, event: Handle<PJRT_Event>) -> Result<()> 
         destroy(api, event.ptr());
         outcome.map(drop)
     }
+}
+
+/// # Safety
+///
+/// `event` must be a live event of `api`.
+#[inline]
+pub(crate) unsafe fn has_ended(api: &Api, event: Handle<PJRT_Event>) -> Result<bool> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { call!(api, PJRT_Event_IsReady_Args { event: event.ptr() }) }?.is_ready)
 }
 
 /// An event that keeps its client alive, if it has one.

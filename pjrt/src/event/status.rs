@@ -4,10 +4,10 @@ use std::ffi::c_char;
 
 use pjrt_sys::PJRT_Error_Code;
 
-use crate::{Code, Error, Result};
+use crate::{Code, Error, ErrorKind, Result};
 
-/// How much of each end of a message is passed on. Each buffer that a failure goes through adds to
-/// its start, so along a chain the messages would take memory without bound.
+/// How much of each end of a message is passed on. A plugin may add to it for each buffer that a failure
+/// goes through, so that along a chain the messages would take memory without bound.
 const KEPT_BYTES: usize = 2000;
 
 pub(crate) struct Status {
@@ -25,7 +25,9 @@ impl Status {
     }
 
     pub fn of_error(error: &Error) -> Self {
-        Self::failure(error.code().unwrap_or(Code::ABORTED), abridged(&error.details().message))
+        let own_code =
+            if error.kind() == ErrorKind::OutOfMemory { Code::RESOURCE_EXHAUSTED } else { Code::ABORTED };
+        Self::failure(error.code().unwrap_or(own_code), abridged(error.original_message()))
     }
 
     pub fn of(outcome: &Result<()>) -> Self {

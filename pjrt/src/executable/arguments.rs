@@ -89,6 +89,15 @@ impl Arg<'_> {
             Self::Donate(buffer) => buffer,
         }
     }
+
+    /// Returns whether the run must leave the argument's memory as it is.
+    #[inline]
+    pub(super) fn must_survive(&self) -> bool {
+        match self {
+            Self::Borrow(_) => true,
+            Self::Donate(buffer) => buffer.has_forgotten_readers(),
+        }
+    }
 }
 
 /// What a caller gave for a run: a list for each device, end to end. Up to 64 arguments need no allocation.

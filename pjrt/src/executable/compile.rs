@@ -6,6 +6,7 @@ use super::compile_options::{CUDA_DATA_DIR, Destination, FAST_MIN_MAX, Resolved}
 use super::compiled::CompiledFor;
 use super::isolated::Isolated;
 use super::outline::{Declared, Input, Outline};
+use super::processor::MAX_ISA;
 use super::saved::{self, Target};
 use super::{Compiled, Executable};
 use crate::backend::Quirks;
@@ -29,11 +30,11 @@ impl Plugin {
     }
 
     fn drops_nan(&self, quirks: &Quirks, program: &Prepared<'_>) -> bool {
-        quirks.defaults_to_fast_min_max && program.runs_on_host && !self.was_given_flag(FAST_MIN_MAX)
+        quirks.defaults_to_fast_min_max && program.runs_on_host && self.given_flag(FAST_MIN_MAX).is_none()
     }
 
     fn cuda_data_dir(&self) -> Option<String> {
-        let is_wanted = self.identity().needs_cuda_libraries && !self.was_given_flag(CUDA_DATA_DIR);
+        let is_wanted = self.identity().needs_cuda_libraries && self.given_flag(CUDA_DATA_DIR).is_none();
         is_wanted
             .then(|| crate::plugin::cuda::data_folder(self.source().path()))??
             .into_os_string()
@@ -111,6 +112,7 @@ impl Client {
             &Destination {
                 drops_nan,
                 cuda_data_dir: self.plugin().cuda_data_dir(),
+                max_isa: self.plugin().given_flag(MAX_ISA),
                 limits_parameters: self.quirks().limits_parameters,
                 ids,
                 choose: &choose,
@@ -121,7 +123,7 @@ impl Client {
             Some(Isolated { helpers, limits }) => {
                 helpers.compile_for_client(self, &program, resolved, limits)
             }
-            None => self.compile_here(&program, resolved),
+            None => self.mapping_code(|| self.compile_here(&program, resolved)),
         };
         match &options.cache {
             // The other nodes may have found it in their caches, and will then never compile it.
@@ -182,6 +184,7 @@ impl Topology {
             &Destination {
                 drops_nan,
                 cuda_data_dir: self.plugin().cuda_data_dir(),
+                max_isa: self.plugin().given_flag(MAX_ISA),
                 limits_parameters: self.quirks().limits_parameters,
                 ids: ids.clone(),
                 choose: &choose,

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use prost::Message;
 
+use super::processor::{self, MAX_ISA};
 use crate::options::known::PROCESS_WIDE_FLAGS;
 use crate::program::Prepared;
 use crate::proto::{self, OverrideValue};
@@ -43,6 +44,8 @@ pub(crate) struct Destination<'a> {
     pub drops_nan: bool,
     /// The value for [`CUDA_DATA_DIR`], unless the options have one.
     pub cuda_data_dir: Option<String>,
+    /// The value of [`MAX_ISA`] in `XLA_FLAGS`.
+    pub max_isa: Option<String>,
     pub limits_parameters: bool,
     /// The ids of its devices.
     pub ids: Vec<i32>,
@@ -55,6 +58,8 @@ pub(crate) struct Destination<'a> {
 pub(crate) struct Resolved {
     pub bytes: Vec<u8>,
     pub portable: bool,
+    /// The value of [`MAX_ISA`] that the compiler will have, or nothing.
+    pub max_isa: String,
     /// For each parameter or for all, whether the compiler may shard it if it has no annotation.
     pub propagate_to_parameters: Vec<bool>,
     pub propagate_to_outputs: Vec<bool>,
@@ -191,6 +196,17 @@ impl CompileOptions {
         for name in PROCESS_WIDE_FLAGS.into_iter().filter(|name| merged.overrides.contains_key(*name)) {
             tracing::warn!("{name} has no effect as an option of one program. Set it in XLA_FLAGS.");
         }
+        let max_isa = match merged.overrides.get(MAX_ISA).and_then(|flag| flag.value.as_ref()) {
+            Some(OverrideValue::Str(level)) => Some(level.clone()),
+            // Serialised debug options replace all of `XLA_FLAGS`.
+            _ => merged
+                .build
+                .as_ref()
+                .and_then(|build| build.debug.clone())
+                .map_or(destination.max_isa.clone(), |debug| debug.cpu_max_isa),
+        };
+        let max_isa = max_isa.unwrap_or_default();
+        processor::check_level(&max_isa)?;
         let (portable, given) = (merged.portable == Some(true), merged.build.unwrap_or_default());
         // XLA makes the tuple as it converts MLIR.
         let is_tupled = destination.limits_parameters
@@ -245,7 +261,7 @@ impl CompileOptions {
                 .encode_to_vec(),
         );
         let proto::BuildOptions { propagate_to_parameters, propagate_to_outputs, .. } = given;
-        Ok(Resolved { bytes, portable, propagate_to_parameters, propagate_to_outputs })
+        Ok(Resolved { bytes, portable, max_isa, propagate_to_parameters, propagate_to_outputs })
     }
 
     /// Protobuf would join our lists to those of the base, where we mean to replace them.

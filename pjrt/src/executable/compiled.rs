@@ -104,7 +104,8 @@ pub struct MemoryUse {
     pub temp_bytes: i64,
     /// Scratch space in the host's memory.
     pub host_temp_bytes: i64,
-    /// The most at any one time, if the plugin is new enough to say.
+    /// The most at any one time, if the plugin is new enough to say. It is at least the arguments, the outputs
+    /// that reuse none of them, and the scratch space.
     pub peak_bytes: Option<i64>,
 }
 
@@ -310,6 +311,10 @@ impl Compiled {
         let out = unsafe {
             call!(self.api(), PJRT_Executable_GetCompiledMemoryStats_Args { executable: self.ptr()? })
         }?;
+        // The CPU plugin's own figure leaves out the scratch memory.
+        let allocated = [out.argument_size_in_bytes, out.output_size_in_bytes, out.temp_size_in_bytes];
+        let needed =
+            allocated.into_iter().fold(0, i64::saturating_add).saturating_sub(out.alias_size_in_bytes);
         Ok(MemoryUse {
             code_bytes: out.generated_code_size_in_bytes,
             argument_bytes: out.argument_size_in_bytes,
@@ -317,7 +322,8 @@ impl Compiled {
             alias_bytes: out.alias_size_in_bytes,
             temp_bytes: out.temp_size_in_bytes,
             host_temp_bytes: out.host_temp_size_in_bytes,
-            peak_bytes: (self.api().version >= since::PEAK_MEMORY).then_some(out.peak_memory_in_bytes),
+            peak_bytes: (self.api().version >= since::PEAK_MEMORY)
+                .then_some(out.peak_memory_in_bytes.max(needed)),
         })
     }
 
@@ -354,8 +360,11 @@ impl Compiled {
     }
 
     pub(crate) fn serialize_with_key(&self, key: &str) -> Result<Vec<u8>> {
-        let header = saved::header(&self.target(), self.portable, &self.outline, key);
-        self.with_serialized(|payload| crate::envelope::EXECUTABLE.seal(&header, payload))
+        self.with_serialized(|payload| {
+            let target = self.target().limited_to(&self.outline.max_isa, Some(payload));
+            crate::envelope::EXECUTABLE
+                .seal(&saved::header(&target, self.portable, &self.outline, key), payload)
+        })
     }
 
     pub(super) fn target(&self) -> Target {

@@ -11,11 +11,11 @@ use smallvec::SmallVec;
 
 use super::arguments::Arguments;
 use super::{Arg, Executable, Outputs};
+use crate::Result;
 use crate::buffer::open_promise::OpenPromise;
-use crate::client::admission::{Launch, RunKind};
+use crate::client::admission::{Launch, RunKind, RunNumber};
 use crate::raw::Handle;
 use crate::raw::gate::Pass;
-use crate::{Buffer, Result};
 
 /// The indices of the donatable parameters whose arguments the plugin must leave alone.
 type Kept = SmallVec<[i64; 64]>;
@@ -74,9 +74,9 @@ impl Executable {
         }
 
         let has_donors = !self.0.donatable.is_empty();
-        let drain = has_donors && self.overwrites_what_may_be_read(arguments);
+        let drain = if has_donors { self.last_reader_of_donated(arguments) } else { None };
         let mut has_readers = false;
-        let launch = Launch::admit(client.admission(), devices, kind, drain, &mut has_readers);
+        let launch = Launch::admit(client.admission(), devices, kind, drain, &mut has_readers)?;
         if has_readers {
             self.donate_copies_of_unready(arguments)?;
         }
@@ -91,6 +91,7 @@ impl Executable {
                     (kept.as_ptr(), kept.len());
             }
         }
+        let reservation = if self.0.blocks.is_empty() { None } else { self.reserve(arguments, &kept)? };
         options.struct_size = self.0.options_size;
         if options.context.is_null() {
             options.context = self.0.blank_context.map_or(null_mut(), Handle::ptr);
@@ -148,11 +149,10 @@ impl Executable {
                     let outputs = place.get_or_insert(outputs);
                     match &launch {
                         Some(_) if outputs.check_success(pass) => continue,
-                        Some(launch) => outputs.follow(launch.slot(device), &mut arguments.list(offset)),
-                        None if kind == RunKind::OneDevice => continue,
+                        Some(launch) => outputs
+                            .follow(launch.slot(device, reservation.clone()), &mut arguments.list(offset)),
                         None => {
-                            // Such a run is not ordered with those on one device, which could be donated this memory.
-                            arguments.list(offset).for_each(Buffer::note_reader);
+                            arguments.list(offset).for_each(|argument| argument.note_run(None));
                             continue;
                         }
                     }
@@ -171,9 +171,9 @@ impl Executable {
 
     /// A run that overwrites a buffer would inherit the failure of an unfinished run that reads it.
     #[inline(never)]
-    fn overwrites_what_may_be_read(&self, arguments: &Arguments<'_, '_>) -> bool {
-        self.client().quirks().fails_donor_with_reader
-            && self.0.donatable.iter().any(|index| arguments.at_parameter(*index).any(may_be_read))
+    fn last_reader_of_donated(&self, arguments: &Arguments<'_, '_>) -> Option<RunNumber> {
+        let donatable = self.0.donatable.iter().flat_map(|index| arguments.at_parameter(*index));
+        self.client().quirks().fails_donor_with_reader.then(|| donatable.filter_map(last_reader).max())?
     }
 
     /// Keeps an unfinished run's failure from one that is donated what it reads. The plugin can only be told to
@@ -182,7 +182,7 @@ impl Executable {
     fn donate_copies_of_unready(&self, arguments: &mut Arguments<'_, '_>) -> Result<()> {
         for (argument, parameter) in arguments.all.iter_mut().zip(self.parameters().iter().cycle()) {
             if parameter.is_donatable()
-                && may_be_read(argument)
+                && last_reader(argument).is_some()
                 && !argument.buffer().has_succeeded()
                 && let Some(copy) = argument.buffer().copy_within_device()?
             {
@@ -196,10 +196,10 @@ impl Executable {
     /// One list serves all devices, so one borrower keeps a parameter's argument on them all.
     #[inline(never)]
     fn choose_kept(&self, arguments: &mut Arguments<'_, '_>, has_readers: bool, kept: &mut Kept) {
-        let must_keep = |argument: &Arg<'_>| match argument {
-            Arg::Borrow(_) => true,
-            // The plugin aborts if a buffer that it copies has failed.
-            Arg::Donate(buffer) => has_readers && may_be_read(argument) && buffer.has_succeeded(),
+        // The plugin aborts if a buffer that it copies has failed.
+        let must_keep = |argument: &Arg<'_>| {
+            argument.must_survive()
+                || has_readers && last_reader(argument).is_some() && argument.buffer().has_succeeded()
         };
         let indices = self.0.donatable.iter().filter(|index| arguments.at_parameter(**index).any(must_keep));
         kept.extend(indices.map(|index| *index as i64));
@@ -228,9 +228,9 @@ impl Executable {
     }
 }
 
-/// Returns whether an argument is donated while earlier work may still be reading it.
-fn may_be_read(argument: &Arg<'_>) -> bool {
-    matches!(argument, Arg::Donate(buffer) if !buffer.is_exclusive())
+/// Returns the last run that may still be reading a donated argument.
+fn last_reader(argument: &Arg<'_>) -> Option<RunNumber> {
+    if let Arg::Donate(buffer) = argument { buffer.last_reading_run() } else { None }
 }
 
 /// A run's output is left out: if it waits for a promise, so does its run, which is ahead on the same device.

@@ -2,11 +2,12 @@
 
 use pjrt_sys::{PJRT_Executable_Destroy_Args, PJRT_LoadedExecutable_Destroy_Args};
 
-use super::outline::{Declared, Input};
+use super::outline::{Declared, Input, Outline};
 use super::saved::{self, Target};
 use super::{Compiled, Executable};
 use crate::error::optional;
 use crate::ffi::registry::{Registry, explain_missing_handler};
+use crate::plugin::interpose::mappings;
 use crate::program::Prepared;
 use crate::progress::Phase;
 use crate::raw::gate;
@@ -17,6 +18,12 @@ impl Client {
     pub(super) fn require_executables(&self) -> Result<()> {
         self.api().require::<PJRT_LoadedExecutable_Destroy_Args>()?;
         self.api().require::<PJRT_Executable_Destroy_Args>()
+    }
+
+    /// Runs `load`, which gives the client another executable, unless the process has no room for its code.
+    pub(super) fn mapping_code(&self, load: impl FnOnce() -> Result<Executable>) -> Result<Executable> {
+        gate::refuse_if_forked()?;
+        if self.quirks().crashes_without_mappings { mappings::within_limit(load) } else { load() }
     }
 
     /// Loads a program that was compiled in this process, by [`Topology::compile`](crate::Topology::compile) or by another
@@ -36,7 +43,8 @@ impl Client {
         self.check_fits(compiled)?;
         // The plugin is given only an executable that belongs to no client.
         if let Some(options) = &compiled.unloaded_options
-            && let Some(executable) = optional(|| self.load_directly(compiled, options))?
+            && let Some(executable) =
+                optional(|| self.mapping_code(|| self.load_directly(compiled, options)))?
         {
             return Ok(executable);
         }
@@ -114,16 +122,25 @@ impl Client {
     ) -> Result<Executable> {
         let opened = saved::open(&crate::envelope::EXECUTABLE, saved)?;
         opened.check(&Target::of_client(self), cached.map(|(key, _)| key))?;
-        let (api, payload, mut outline) = (self.api(), opened.payload, opened.outline());
+        let mut outline = opened.outline();
         if let Some((_, program)) = cached {
             // An earlier release may have written the entry.
             outline.declared = Declared::of(program);
         }
+        // SAFETY: the caller trusts the bytes, and they have passed the checks.
+        self.mapping_code(|| unsafe { self.deserialize(&opened, outline) })
+    }
+
+    /// # Safety
+    ///
+    /// The payload must be as this build of the plugin wrote it, for this hardware.
+    unsafe fn deserialize(&self, opened: &saved::Opened<'_>, outline: Outline) -> Result<Executable> {
+        let (api, payload) = (self.api(), opened.payload);
         Phase::LoadingExecutable.begin();
         self.require_executables()?;
         let handlers = Registry::hold(api)?;
         let loaded = with_enough_stack(outline.declared.depth, || {
-            // SAFETY: the bytes are as this build of the plugin wrote them, for this hardware.
+            // SAFETY: the caller's promise.
             let out = unsafe {
                 call!(
                     api,

@@ -15,6 +15,8 @@ mod load;
 pub(crate) mod outline;
 pub(crate) mod outputs;
 mod prepare;
+pub(crate) mod processor;
+mod reserve;
 mod run;
 mod run_options;
 pub(crate) mod saved;
@@ -84,6 +86,8 @@ struct Shared {
     /// The parameters that the plugin deletes unless told not to.
     donatable: Vec<usize>,
     kind: RunKind,
+    /// The sizes of the blocks of memory to reserve for each device, if one that failed to allocate would strand the others.
+    blocks: Vec<usize>,
     /// How its devices are to finish after a handler has failed, if they could otherwise strand each other.
     recovery: Option<Arc<Plan>>,
     blank_context: Option<Handle<PJRT_ExecuteContext>>,
@@ -171,10 +175,12 @@ impl Executable {
             _ => RunKind::Parallel,
         };
         let needs_recovery = kind == RunKind::Collective
-            && client.quirks().aborts_on_missed_collective
+            && client.quirks().strands_devices_on_failure
             && calls.targets.iter().any(|name| registry.has_handler(name));
+        let needs_reservation = kind == RunKind::Collective && client.quirks().strands_devices_without_memory;
         Ok(Self(Arc::new(Shared {
             kind,
+            blocks: needs_reservation.then(|| reserve::blocks_of(&compiled)).transpose()?.unwrap_or_default(),
             recovery: needs_recovery.then(|| Plan::of(&compiled, registry)).transpose()?.map(Arc::new),
             blank_context: registry.blank_context(),
             keys: compiled.parameters().iter().map(|port| arguments::key(client, port)).collect(),

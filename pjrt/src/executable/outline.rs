@@ -19,6 +19,9 @@ pub(crate) struct Outline {
     pub(super) host_calls: HostCalls,
     #[serde(default)]
     pub declared: Declared,
+    /// The value of `xla_cpu_max_isa` that it was compiled with.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub max_isa: String,
 }
 
 /// What the source says and an optimised program does not.
@@ -82,10 +85,12 @@ impl Input<'_> {
         partitions: usize,
         optimized: impl FnOnce() -> Result<OptimizedProgram>,
     ) -> Result<(Outline, bool)> {
-        let (source, declared) = match self {
+        let (source, declared, max_isa) = match self {
             Self::Saved(outline) if !outline.module.is_empty() => return Ok((outline, false)),
-            Self::Saved(outline) => (None, outline.declared),
-            Self::Source(program, options) => (Some((program, options)), Declared::of(program)),
+            Self::Saved(outline) => (None, outline.declared, outline.max_isa),
+            Self::Source(program, options) => {
+                (Some((program, options)), Declared::of(program), options.max_isa.clone())
+            }
         };
         let optimized = crate::error::optional(optimized)?;
         let hlo = optimized.as_ref().and_then(OptimizedProgram::hlo_module);
@@ -99,7 +104,7 @@ impl Input<'_> {
             (None, None) => return Err(unreadable()),
         };
         module.untuple(declared.parameters.len());
-        Ok((Outline { module: module.encode_to_vec(), host_calls, declared }, hlo.is_none()))
+        Ok((Outline { module: module.encode_to_vec(), host_calls, declared, max_isa }, hlo.is_none()))
     }
 }
 

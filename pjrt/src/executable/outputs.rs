@@ -17,7 +17,9 @@ use super::Port;
 use crate::buffer::Facts;
 use crate::buffer::producer::Producer;
 use crate::client::admission::Slot;
+use crate::error::optional;
 use crate::event::raw::{self, RawEvent};
+use crate::event::watch::Watch;
 use crate::raw::{Api, Handle, callback, gate};
 use crate::stats::Counter;
 use crate::{Buffer, Client, Device, Error, Event, Result};
@@ -48,6 +50,7 @@ pub struct Outputs {
     finished: Handle<PJRT_Event>,
     /// Takes `finished` over, once a callback needs it to outlive `self`.
     shared_event: OnceCell<Arc<RawEvent>>,
+    ready: Watch,
     /// Whether the run had already succeeded when its outputs were returned.
     has_succeeded: bool,
     facts: Arc<OutputFacts>,
@@ -93,7 +96,15 @@ impl Outputs {
         Counter::Buffers.add(length as isize);
         Counter::Events.add(1);
         let (shared_event, facts) = (OnceCell::new(), facts.clone());
-        Ok(Self { buffers, finished, shared_event, has_succeeded: false, facts, launch_id })
+        Ok(Self {
+            buffers,
+            finished,
+            shared_event,
+            ready: Watch::default(),
+            has_succeeded: false,
+            facts,
+            launch_id,
+        })
     }
 
     /// Asks whether the run has already ended well, as one does that the plugin ran inside its call.
@@ -111,9 +122,9 @@ impl Outputs {
     /// Keeps `slot` until the run ends, and links the run to those that produce its `arguments`.
     #[inline(never)]
     pub(super) fn follow(&mut self, slot: Slot, arguments: &mut dyn Iterator<Item = &Buffer>) -> Result<()> {
-        let producer = Producer::new(self.facts.api, slot);
+        let (number, producer) = (slot.number, Producer::new(self.facts.api, slot));
         for argument in arguments {
-            argument.note_reader();
+            argument.note_run(Some(number));
             argument.producer.iter().for_each(|source| producer.consume(source));
         }
         self.buffers.iter_mut().for_each(|buffer| buffer.producer = Some(producer.clone()));
@@ -152,9 +163,9 @@ impl Outputs {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let (api, event) = (self.facts.api, self.finished.ptr());
         // SAFETY: `self` keeps the event alive.
-        match unsafe { call!(api, PJRT_Event_IsReady_Args { event }) } {
-            Ok(out) if !out.is_ready => return None,
-            Ok(_) => {}
+        match unsafe { raw::has_ended(api, self.finished) } {
+            Ok(false) => return None,
+            Ok(true) => {}
             Err(error) => return Some(Err(error)),
         }
         let _alone = self.client().quirks().awaits_events_without_lock.then(|| ONE_AT_A_TIME.lock());
@@ -166,7 +177,9 @@ impl Outputs {
     pub fn ready(&self) -> Result<Event> {
         gate::refuse_if_forked()?;
         raw::require_events(self.facts.api)?;
-        Event::of(self.shared_event().clone(), ())
+        // SAFETY: `self` keeps the event alive.
+        let has_ended = optional(|| unsafe { raw::has_ended(self.facts.api, self.finished) })? == Some(true);
+        self.ready.event(has_ended, || Ok(self.shared_event().clone()))
     }
 
     pub(super) fn shared_event(&self) -> &Arc<RawEvent> {
@@ -254,7 +267,7 @@ impl Drop for Outputs {
         }
         let mut args = PJRT_Buffer_Destroy_Args::new();
         for buffer in &mut self.buffers {
-            buffer.producer = None;
+            buffer.drop_records();
             if let Some(pass) = &pass {
                 buffer.unpin();
                 args.buffer = buffer.ptr();

@@ -4,7 +4,7 @@ use super::arguments::Arguments;
 use super::{Arg, Executable};
 use crate::buffer::producer::Failure;
 use crate::client::admission::RunKind;
-use crate::{Buffer, BufferWriter, Error, ErrorKind, Result};
+use crate::{Buffer, BufferWriter, Code, Error, ErrorKind, Result};
 
 impl Executable {
     /// May wait for an argument, or replace it by a buffer of the same shape on the same device.
@@ -22,8 +22,17 @@ impl Executable {
             self.await_each(arguments, Buffer::await_success)?;
         } else if quirks.aborts_on_failed_argument {
             for index in self.0.donatable.iter().copied() {
-                if let Arg::Borrow(buffer) = arguments.all[index] {
-                    buffer.await_success().map_err(|error| self.unavailable(index, error))?;
+                let argument = &mut arguments.all[index];
+                if !argument.must_survive() {
+                    continue;
+                }
+                // The caller of a donation may be the one to end the event that the buffer waits for.
+                if let Arg::Donate(buffer) = argument
+                    && let Some(copy) = buffer.copy_within_device()?
+                {
+                    *buffer = copy;
+                } else {
+                    argument.buffer().await_success().map_err(|error| self.unavailable(index, error))?;
                 }
             }
         }
@@ -63,7 +72,12 @@ impl Executable {
         };
         let Some(stand_in) = upload.start().ok().and_then(|mut pairs| fail(pairs.pop()?)) else {
             // An upload cannot be of dynamic shape, nor fail if it is empty. So the run fails now instead of later.
-            let error = Error::new(ErrorKind::Plugin, &failure.message);
+            let kind = if failure.code == Code::RESOURCE_EXHAUSTED {
+                ErrorKind::OutOfMemory
+            } else {
+                ErrorKind::Plugin
+            };
+            let error = Error::new(kind, &failure.message);
             return Err(self.unavailable(at, error.edit(|details| details.code = Some(failure.code))));
         };
         arguments.all[at] = Arg::Donate(stand_in);
@@ -74,10 +88,8 @@ impl Executable {
     fn donate_copies(&self, arguments: &mut Arguments<'_, '_>) -> Result<()> {
         let parameters = self.parameters().iter().enumerate().cycle();
         for (argument, (index, parameter)) in arguments.all.iter_mut().zip(parameters) {
-            if let Arg::Borrow(buffer) = argument
-                && parameter.is_donatable()
-            {
-                *argument = Arg::Donate(self.copy_of(index, buffer)?);
+            if parameter.is_donatable() && argument.must_survive() {
+                *argument = Arg::Donate(self.copy_of(index, argument.buffer())?);
             }
         }
         Ok(())

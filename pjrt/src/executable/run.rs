@@ -1,16 +1,17 @@
 //! The methods that start a run. All of them go through [`Executable::start`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pjrt_sys::PJRT_ExecuteOptions;
 
 use super::arguments::{Arguments, Collected};
 use super::{Arg, Executable, Outputs, RunOptions};
 use crate::client::admission::RunKind;
-use crate::event::dispatch::dispatch;
 use crate::event::raw::require_events;
 use crate::ffi::CallbackLists;
 use crate::ffi::run::Lease;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{callback, gate};
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -220,7 +221,10 @@ impl Executable {
         // the call, and the lease lasts until the run's end.
         unsafe { self.launch(&pass, first, arguments, &mut for_plugin, started) }.inspect_err(|error| {
             // One device may have started although another could not.
-            if devices.len() > 1 || started[0].is_some() || error.kind() == ErrorKind::Misbehaved {
+            if (devices.len() > 1 && error.function().is_some())
+                || started[0].is_some()
+                || error.kind() == ErrorKind::Misbehaved
+            {
                 lease.abandon();
             }
         })?;
@@ -236,9 +240,29 @@ impl Executable {
 
         // Outputs that were computed from zeros must not be taken for good ones.
         if lease.can_fail_unseen() {
+            if self.0.recovery.as_ref().is_some_and(|plan| plan.may_strand_devices) {
+                self.wait_unless_stranded(&lease, started)?;
+            }
             let outcomes: Vec<_> = started.iter().flatten().map(Outputs::wait).collect();
             lease.unseen_failure()?;
             outcomes.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a run, or gives its failure if the devices have not ended some time after that.
+    #[cold]
+    fn wait_unless_stranded(&self, lease: &Lease, started: &[Option<Outputs>]) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let mut failure = Ok(());
+        for outputs in started.iter().flatten() {
+            let ended = outputs.ready()?;
+            while ended.wait_timeout(PATIENCE).is_none() {
+                failure.inspect_err(|_| {
+                    self.client().admission().iter().for_each(|admission| admission.strand())
+                })?;
+                failure = lease.failure();
+            }
         }
         Ok(())
     }

@@ -1,16 +1,14 @@
 //! The header of a saved executable, which keeps one made for another target from reaching the plugin.
 
-use once_cell::sync::Lazy;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::outline::Outline;
+use super::processor;
 use crate::backend::Quirks;
 use crate::digest::sha256_hex;
 use crate::envelope::{EXECUTABLE, Envelope};
 use crate::{Client, DeviceDescription, Error, ErrorKind, Plugin, Result, Topology};
-
-const COMPILE_AGAIN: &str = "Compile the program again, here.";
 
 /// What an executable needs in order to run.
 pub(crate) struct Target(pub Json);
@@ -54,8 +52,16 @@ impl Target {
             "api_version": plugin.api_version().to_string(),
             "devices": format!("{} × {}", devices.len(), devices.first().map_or("", |device| device.kind())),
             "topology": sha256_hex(&[devices.iter().map(place).collect::<Json>().to_string().as_bytes()]),
-            "cpu_features": if quirks.runs_host_code { &CPU_FEATURES[..] } else { &[] },
+            "cpu_features": if quirks.runs_host_code { processor::features("", None) } else { Vec::new() },
         }))
+    }
+
+    /// Leaves out the instruction sets that code does not need, if it was compiled for an older processor.
+    pub fn limited_to(mut self, max_isa: &str, payload: Option<&[u8]>) -> Self {
+        if self.0["cpu_features"] != json!([]) {
+            self.0["cpu_features"] = processor::features(max_isa, payload).into();
+        }
+        self
     }
 
     /// For a cache key. It does not depend on how JSON objects are ordered.
@@ -65,28 +71,6 @@ impl Target {
             .join("\n")
     }
 }
-
-/// The architecture, and the instruction sets that a compiler might use.
-static CPU_FEATURES: Lazy<Vec<String>> = Lazy::new(|| {
-    use std::io::BufRead;
-    // On x86, most flags are about mitigations and virtualisation, and differ between equal machines.
-    const X86: [&str; 16] = [
-        "sse", "ssse", "avx", "amx", "apx", "fma", "f16c", "bmi", "abm", "adx", "popcnt", "movbe", "gfni",
-        "vaes", "vpclmul", "pclmul",
-    ];
-    let lines = std::fs::File::open("/proc/cpuinfo")
-        .into_iter()
-        .flat_map(|file| std::io::BufReader::new(file).lines().map_while(Result::ok));
-    let line = lines
-        .into_iter()
-        .find(|line| line.starts_with("flags") || line.starts_with("Features"))
-        .unwrap_or_default();
-    let matters = |flag: &&str| !line.starts_with("flags") || X86.iter().any(|start| flag.starts_with(start));
-    let flags = line.split_once(':').unwrap_or_default().1.split_whitespace().filter(matters);
-    let mut features: Vec<String> = flags.chain([std::env::consts::ARCH]).map(str::to_owned).collect();
-    features.sort();
-    features
-});
 
 /// Whether the bytes claim to be a saved executable.
 pub fn is_saved(bytes: &[u8]) -> bool {
@@ -122,18 +106,16 @@ impl Opened<'_> {
         };
         let both = |field| (text(saved, field), text(here, field));
         let differs = |field: &str| saved[field] != here[field];
-        let lacks = |feature: &&Json| {
-            !here["cpu_features"].as_array().is_some_and(|features| features.contains(feature))
-        };
         let missing: Vec<_> = saved["cpu_features"]
             .as_array()
             .into_iter()
             .flatten()
-            .filter(lacks)
             .filter_map(Json::as_str)
+            .filter(|feature| processor::lacks(feature))
             .collect();
         let ((saved_devices, devices), (saved_api, api)) = (both("devices"), both("api_version"));
 
+        let mut advice = "Compile the program again, here.";
         let problem = if differs("platform") {
             let (theirs, ours) = both("platform");
             format!("is for the {theirs} platform ({saved_devices}), and this client is {ours}")
@@ -145,13 +127,13 @@ impl Opened<'_> {
         } else if differs("topology") {
             format!("is for another topology: {saved_devices}, and this client has {devices}")
         } else if !missing.is_empty() {
+            advice = "Compile the program again, here or with the XLA flag xla_cpu_max_isa, such as AVX2.";
             format!("is for a processor with {}, which this one lacks", missing.join(", "))
         } else if key.is_some_and(|key| self.header["key"] != key) {
             "is of another program".to_owned()
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::Incompatible, format!("the saved {} {problem}", self.noun))
-            .advise(COMPILE_AGAIN))
+        Err(Error::new(ErrorKind::Incompatible, format!("the saved {} {problem}", self.noun)).advise(advice))
     }
 }

@@ -76,6 +76,7 @@ fn code_of(error: &Error) -> Code {
         ErrorKind::InvalidArgument => Code::INVALID_ARGUMENT,
         ErrorKind::NotFound => Code::NOT_FOUND,
         ErrorKind::Unsupported => Code::UNIMPLEMENTED,
+        ErrorKind::OutOfMemory => Code::RESOURCE_EXHAUSTED,
         ErrorKind::Busy => Code::FAILED_PRECONDITION,
         ErrorKind::Panicked | ErrorKind::Misbehaved => Code::INTERNAL,
         _ => Code::UNKNOWN,

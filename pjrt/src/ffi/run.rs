@@ -19,7 +19,7 @@ use super::recovery::{Plan, Recovery};
 use super::registry::{Registry, create_context};
 use super::xla::Xla;
 use super::{RecvStream, SendChunk};
-use crate::event::dispatch::dispatch;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{Api, Handle, gate};
 use crate::stats::Counter;
 use crate::{Device, Error, Result};
@@ -183,6 +183,11 @@ impl Lease {
     /// Whether the run can fail without the plugin knowing, and so without its outputs showing it.
     pub fn can_fail_unseen(&self) -> bool {
         self.run.recovery.is_some() || !self.run.hooks.recvs.is_empty()
+    }
+
+    /// Gives such a failure, if there has been one so far.
+    pub fn failure(&self) -> Result<()> {
+        self.run.failure()
     }
 
     /// Gives such a failure, once the devices have finished.

@@ -15,8 +15,8 @@ use super::run::{Found, Lease, Run};
 use super::{code_of, guard, list};
 use crate::buffer::host::Allocation;
 use crate::element::{Plain, bytes_of};
-use crate::event::dispatch::dispatch;
 use crate::event::raw;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{Api, Handle};
 use crate::{Device, Element, Error, ErrorKind, Result};
 
@@ -157,14 +157,21 @@ impl RecvStream {
         let (data, size, deleter_arg) =
             (memory.start().cast(), memory.len(), Box::into_raw(Box::new(memory)).cast());
         let mut chunk = PJRT_Chunk { data, size, deleter: Some(delete), deleter_arg };
-        // SAFETY: we own the stream, and the chunk fits. The plugin takes the chunk unless the call fails.
+        // SAFETY: we own the stream, and the chunk fits.
         let out = unsafe {
             call!(
                 self.api(),
                 PJRT_CopyToDeviceStream_AddChunk_Args { stream: self.handle.ptr(), chunk: &raw mut chunk }
             )
-            .inspect_err(|_| delete(data, deleter_arg))
-        }?;
+        };
+        // The header gives the plugin the chunk, whatever the outcome. XLA reports a failure through the event, and
+        // returns one only for the size of the arguments, before it has looked at them.
+        if out.as_ref().is_err_and(|error| error.code().is_none() || error.kind() == ErrorKind::Incompatible)
+        {
+            // SAFETY: the plugin has not seen the chunk.
+            unsafe { delete(data, deleter_arg) };
+        }
+        let out = out?;
         self.transfers.push(self.api().handle(&out, out.transfer_complete)?);
         Ok(())
     }

@@ -24,6 +24,7 @@ fn resolve(program: &[u8], options: &CompileOptions) {
     let Ok(resolved) = options.resolve(
         &program,
         &Destination {
+            max_isa: None,
             drops_nan: true,
             cuda_data_dir: None,
             limits_parameters: true,

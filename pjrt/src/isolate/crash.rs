@@ -134,7 +134,7 @@ fn likely_cause(suspect: Suspect, ending: Ending, words: &str) -> &'static str {
     let said = |any: &[&str]| any.iter().any(|phrase| words.contains(phrase));
     if said(&["Termination timeout"]) {
         return "a device did not reach a collective in time, because it was slow or took another branch. If it was \
-                slow, raise XLA_FLAGS=--xla_cpu_collective_call_terminate_timeout_seconds=N, which works nowhere else.";
+                slow, raise XLA_FLAGS=--xla_cpu_collective_call_terminate_timeout_seconds=N, or leave it out.";
     }
     if said(&["XLA_FLAGS", "Couldn't interpret value", "Flag parsing failed"]) {
         return "XLA_FLAGS has a flag or a value that this plugin does not take. Correct it or unset it.";

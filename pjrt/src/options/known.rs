@@ -16,9 +16,10 @@ pub(crate) const THIS_MACHINES_GPUS: [&str; 2] = ["cuda", "gpu"];
 /// The XLA flag that JAX takes the CPU's number of devices from, and the option that the plugin takes it from.
 pub(crate) const DEVICE_COUNT_FLAG: &str = "xla_force_host_platform_device_count";
 pub(crate) const DEVICE_COUNT_OPTION: &str = "cpu_device_count";
+pub(crate) const COLLECTIVE_TIMEOUT_FLAG: &str = "xla_cpu_collective_call_terminate_timeout_seconds";
 /// The flags that XLA's CPU runtime reads from `XLA_FLAGS` itself, whatever a program was compiled with.
 pub(crate) const PROCESS_WIDE_FLAGS: [&str; 4] = [
-    "xla_cpu_collective_call_terminate_timeout_seconds",
+    COLLECTIVE_TIMEOUT_FLAG,
     "xla_cpu_collective_call_warn_stuck_seconds",
     "xla_cpu_collective_call_warn_stuck_timeout_seconds",
     DEVICE_COUNT_FLAG,

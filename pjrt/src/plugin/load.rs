@@ -8,7 +8,7 @@ use pjrt_sys::PJRT_Api;
 
 use super::registry::{Failure, Registry, Turn};
 use super::signals::HostSignals;
-use super::{PluginSource, cuda, discover, environment, inspect, names, open, tpu};
+use super::{PluginSource, cuda, discover, environment, inspect, interpose, names, open, tpu};
 use crate::backend::{Evidence, Identity, Quirks};
 use crate::progress::Phase;
 use crate::raw::{Api, gate};
@@ -119,9 +119,11 @@ unsafe fn initialize(
     // A bad table is not remembered, since all null ones share a key.
     // SAFETY: the caller's promise.
     let api = unsafe { Api::new(table, source.path()) }.map_err(Failure::Passing)?;
-    if Quirks::of(&identity.platform, &api, &source.forced_quirks).exits_on_fourth_axis {
+    let quirks = Quirks::of(&identity.platform, &api, &source.forced_quirks);
+    if quirks.exits_on_fourth_axis {
         environment::refuse_fourth_axis().map_err(Failure::Passing)?;
     }
+    interpose::before_start(&api, &quirks);
     let _signals = source.restore_signal_handlers.then(HostSignals::save);
     // SAFETY: it takes no arguments, and the registry lets it succeed only once.
     let outcome = unsafe { call!(api, PJRT_Plugin_Initialize_Args {}) };

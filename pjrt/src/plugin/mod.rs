@@ -6,7 +6,10 @@ pub(crate) mod cuda;
 pub(crate) mod discover;
 pub(crate) mod environment;
 pub(crate) mod home;
+#[cfg(target_os = "linux")]
+mod image;
 pub(crate) mod inspect;
+pub(crate) mod interpose;
 pub(crate) mod load;
 pub(crate) mod names;
 mod open;

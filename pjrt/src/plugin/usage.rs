@@ -53,9 +53,9 @@ impl Plugin {
         });
     }
 
-    /// Whether `XLA_FLAGS` had this flag when the plugin read it.
-    pub(crate) fn was_given_flag(&self, name: &str) -> bool {
-        self.loaded.usage.first_settings.get().is_some_and(|first| first.flags.get(name).is_some())
+    /// Returns the value that `XLA_FLAGS` had for this flag when the plugin read it.
+    pub(crate) fn given_flag(&self, name: &str) -> Option<String> {
+        self.loaded.usage.first_settings.get()?.flags.get(name)
     }
 
     /// Returns the variables that steer the compiler, as they were when the plugin read them.

@@ -26,6 +26,15 @@ impl XlaFlags {
         self.all().into_iter().rfind(|(given, _)| given == name).map(|(_, value)| value)
     }
 
+    /// Returns the flags as the plugin gets them, or `None` if the variable neither has any nor names a file.
+    pub fn text(&self) -> Option<&[u8]> {
+        let variable = self.variable.as_encoded_bytes();
+        if variable.is_empty() || variable.trim_ascii_start().starts_with(b"-") {
+            return Some(variable);
+        }
+        Path::new(&self.variable).is_file().then_some(&self.file)
+    }
+
     /// Returns the name and value of each flag, in order.
     pub fn all(&self) -> Vec<(String, String)> {
         let bytes = if self.file.is_empty() { self.variable.as_encoded_bytes() } else { &self.file };

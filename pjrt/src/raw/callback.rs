@@ -1,8 +1,9 @@
-//! The one barrier for calls out of a plugin. No panic passes it.
+//! The one barrier for calls out of a plugin. No panic passes it, and nor does the plugin's floating-point mode.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::float_mode::NormalMode;
 use crate::{Error, ErrorKind, Result};
 
 thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
@@ -16,7 +17,9 @@ pub(crate) fn is_inside() -> bool {
 /// Runs the body of a callback. `what` completes "… panicked", as in "the store".
 pub(crate) fn guard<T>(what: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = INSIDE.replace(true);
+    let mode = NormalMode::enter();
     let result = contain(what, body);
+    drop(mode);
     INSIDE.set(outer);
     result
 }

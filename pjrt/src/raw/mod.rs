@@ -1,7 +1,9 @@
 //! The one path into a plugin.
 
 pub(crate) mod callback;
+pub(crate) mod dispatch;
 pub(crate) mod extension;
+pub(crate) mod float_mode;
 pub(crate) mod gate;
 pub(crate) mod layout;
 pub(crate) mod named;

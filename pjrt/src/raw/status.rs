@@ -9,7 +9,7 @@ use pjrt_sys::{
 };
 
 use super::{Api, read};
-use crate::backend::original_message;
+use crate::backend::{means_out_of_memory, original_message};
 use crate::{ApiVersion, Code, Error, ErrorKind};
 
 type Payloads = Vec<(String, Vec<u8>)>;
@@ -29,11 +29,18 @@ impl Api {
         let kind = match code {
             Code::UNIMPLEMENTED => ErrorKind::Unsupported,
             Code::INVALID_ARGUMENT => ErrorKind::InvalidArgument,
+            // A plugin that is starting has asked for no memory, and may mean any other resource.
+            Code::RESOURCE_EXHAUSTED if function != "PJRT_Plugin_Initialize" => ErrorKind::OutOfMemory,
             _ => ErrorKind::Plugin,
         };
         let error = self
             .error(kind, function, format!("{function} failed with {code}: {text}"))
             .edit(|details| (details.code, details.payloads) = (Some(code), payloads));
+        if kind == ErrorKind::OutOfMemory {
+            return error.advise(
+                "Free some buffers, or use smaller arrays. `memory_use` gives what a program needs.",
+            );
+        }
         if !(text.contains("_Args size") || text.contains("struct_size")) {
             return error;
         }
@@ -53,7 +60,9 @@ impl Api {
         // SAFETY: the error is live until the last of these, and is not used afterwards.
         let (code, text, ()) =
             unsafe { (self.error_code(error), self.error_text(error), self.free_error(error)) };
-        (code, text.unwrap_or_else(|| "the plugin gave no reason".into()))
+        let text = text.unwrap_or_else(|| "the plugin gave no reason".into());
+        let has_lost_code = matches!(code, Code::INTERNAL | Code::UNKNOWN) && means_out_of_memory(&text);
+        (if has_lost_code { Code::RESOURCE_EXHAUSTED } else { code }, text)
     }
 
     unsafe fn error_code(&self, error: NonNull<PJRT_Error>) -> Code {

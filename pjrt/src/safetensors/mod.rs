@@ -24,6 +24,7 @@ mod checkpoint;
 mod header;
 mod partial;
 mod shards;
+mod stamp;
 mod tensor;
 
 use std::collections::BTreeMap;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 pub use checkpoint::Checkpoint;
 use header::Header;
 use memmap2::{Mmap, MmapOptions};
+use stamp::Stamp;
 pub use tensor::Tensor;
 
 use crate::error::near_miss;
@@ -59,19 +61,22 @@ struct Source {
 }
 
 enum Contents {
-    Open(File),
+    Open(File, Stamp),
     Mapped(Arc<Mmap>),
 }
 
 impl TensorFile {
     /// Opens a file to read from. Each upload reads its tensor into new memory, which on the CPU
-    /// becomes the buffer, so whatever happens to the file, the worst is an error or wrong values.
+    /// becomes the buffer. If the file has been written to since it was opened, that fails with [`ErrorKind::Damaged`].
+    /// Removing the file, or renaming another over it, is harmless.
     ///
     /// A file that is cut short is [`ErrorKind::Damaged`], and one of another format is
     /// [`ErrorKind::InvalidArgument`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let (file, header) = open_and_check(path.as_ref())?;
-        Ok(Self::new(path.as_ref(), Contents::Open(file), header))
+        let (path, file) = (path.as_ref(), open(path.as_ref())?);
+        let stamp = Stamp::of(&file, path).map_err(|cause| Error::io("read", path, cause))?;
+        let header = Header::read(&file, path)?;
+        Ok(Self::new(path, Contents::Open(file, stamp), header))
     }
 
     /// Maps a file into memory. Uploads go straight from the map, and on the CPU, a tensor that starts
@@ -83,8 +88,8 @@ impl TensorFile {
     /// tensors, their bytes and buffers, and the work on those have all gone. Removing the file, or
     /// renaming another over it, is harmless.
     pub unsafe fn map(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let (file, header) = open_and_check(path)?;
+        let (path, file) = (path.as_ref(), open(path.as_ref())?);
+        let header = Header::read(&file, path)?;
         // SAFETY: the caller promises that the file keeps its contents, and the length that was checked.
         let map = unsafe { MmapOptions::new().len(header.file_length).map(&file) }
             .map_err(|cause| Error::io("map", path, cause).advise("Use TensorFile::open instead."))?;
@@ -133,11 +138,10 @@ impl TensorFile {
     }
 }
 
-fn open_and_check(path: &Path) -> Result<(File, Header)> {
+fn open(path: &Path) -> Result<File> {
     // Without the flag, opening a named pipe would wait for a writer.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    let file = file.map_err(|cause| Error::io("read", path, cause))?;
-    Header::read(&file, path).map(|header| (file, header))
+    file.map_err(|cause| Error::io("read", path, cause))
 }
 
 impl fmt::Debug for TensorFile {

@@ -100,21 +100,22 @@ impl Tensor {
     /// Fills `target` with the stored bytes that start `offset` bytes into the tensor.
     pub(super) fn read_at(&self, offset: usize, target: &mut [u8]) -> Result<()> {
         let start = self.entry.range.start + offset;
-        let file = match &self.source.contents {
+        let (file, stamp) = match &self.source.contents {
             Contents::Mapped(map) => {
                 target.copy_from_slice(&map[start..][..target.len()]);
                 return Ok(());
             }
-            Contents::Open(file) => file,
+            Contents::Open(file, stamp) => (file, stamp),
         };
-        match file.read_exact_at(target, start as u64) {
-            Ok(()) => Ok(()),
-            Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
-                let message = format!("cannot read {}: it was truncated while open", self.described());
-                Err(Error::new(ErrorKind::Damaged, message).advise("Open it again once it is whole."))
-            }
-            Err(cause) => Err(Error::io("read", &self.source.path, cause)),
-        }
+        let fate = match file.read_exact_at(target, start as u64).and_then(|()| stamp.is_stale(file)) {
+            Ok(false) => return Ok(()),
+            Ok(true) => "changed",
+            Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => "truncated",
+            Err(cause) => return Err(Error::io("read", &self.source.path, cause)),
+        };
+        let message = format!("cannot read {}: it was {fate} while open", self.described());
+        Err(Error::new(ErrorKind::Damaged, message)
+            .advise("Open it again once it is whole, and read every tensor again."))
     }
 
     /// A byte for each element.

@@ -7,7 +7,7 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use parking_lot::Mutex;
 
 use crate::buffer::copy::cores;
-use crate::event::dispatch::{TASKS, dispatch};
+use crate::raw::dispatch::{TASKS, dispatch};
 use crate::raw::gate;
 use crate::{Device, Error, ErrorKind, Result};
 

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use pjrt::array::{Array, Placement};
 use pjrt::{Arg, Buffer, BufferPromise, Client, Code, Device, ElementType, Outputs};
 
-use super::programs::{MODULUS, ON_PURPOSE, Program, fails_gate};
+use super::programs::{HEAVY, MODULUS, ON_PURPOSE, Program, fails_gate};
 
 /// The most runs that are started before any is waited for.
 const DEEPEST_QUEUE: usize = 1000;
@@ -73,6 +73,7 @@ impl<'a> Mix<'a> {
                 1 => self.copy(device)?,
                 2 => self.values[device].pop().iter().try_for_each(Value::check)?,
                 3 => repeated = repeated.map(|(_, device)| (self.choose().0, device)),
+                4 => self.hand_on(device).context("in handing on a buffer that is being read")?,
                 _ => self.run(program, device).with_context(|| format!("in a run of `{}`", program.name))?,
             }
         }
@@ -111,8 +112,13 @@ impl<'a> Mix<'a> {
     }
 
     fn promise(&mut self, device: usize) -> Result<()> {
-        let Some(pledges) = self.pledges.clone() else { return Ok(()) };
         let contents = self.upload(device)?;
+        self.pledge(device, contents)
+    }
+
+    /// Keeps a buffer that another thread will give these contents, or fail.
+    fn pledge(&mut self, device: usize, contents: Value) -> Result<()> {
+        let Some(pledges) = self.pledges.clone() else { return Ok(()) };
         let place = contents.buffer.device();
         let (buffer, promise) = place.client().upload([4]).to(place).promise(ElementType::F32)?;
         let expected = contents.expected.filter(|_| self.random.u8(..8) > 0);
@@ -121,6 +127,37 @@ impl<'a> Mix<'a> {
             .ok()
             .context("a thread has ended early")?;
         self.keep(device, Value { buffer, expected, origin: "a promise" });
+        Ok(())
+    }
+
+    /// Starts a run that reads a value, and at once passes that value's memory on to a buffer that may be donated.
+    fn hand_on(&mut self, device: usize) -> Result<()> {
+        let (source, other) = (self.take(device)?, self.random.usize(..self.devices.len()));
+        let reader =
+            self.programs.iter().find(|program| program.name == HEAVY).context("a program is missing")?;
+        let expected = predict(reader, std::slice::from_ref(&source), None)[0];
+        let [buffer] = match reader.executable.run([&source.buffer]) {
+            Ok(outputs) => outputs.into_array()?,
+            Err(error) => return expect_failure(expected.is_none(), error),
+        };
+        self.keep(device, Value { buffer, expected, origin: "a run whose argument was handed on" });
+        self.runs.fetch_add(1, Relaxed);
+
+        let (heir, expected, origin) = match self.random.u8(..4) {
+            0 => return self.pledge(device, source),
+            1 => (source.buffer.bitcast(ElementType::F32, [4]), source.expected, "a bitcast"),
+            _ if self.pledges.is_none() => return Ok(()),
+            _ => {
+                let earlier = self.take(other)?;
+                let (event, expected) = (earlier.buffer.ready()?, earlier.expected.and(source.expected));
+                self.keep(other, earlier);
+                (source.buffer.after(event), expected, "after")
+            }
+        };
+        match heir {
+            Ok(buffer) => self.keep(device, Value { buffer, expected, origin }),
+            Err(error) => expect_failure(expected.is_none(), error)?,
+        }
         Ok(())
     }
 

@@ -9,6 +9,9 @@ pub const MODULUS: u32 = 251;
 /// In the message of every failure that the work causes itself.
 pub const ON_PURPOSE: &str = "failed on purpose";
 
+/// The name of a portable program that only reads its argument, and that the CPU plugin queues.
+pub const HEAVY: &str = "heavy";
+
 const ARRAY: &str = "tensor<4xf32>";
 const DONATED: &str = "{tf.aliasing_output = 0 : i32}";
 
@@ -126,7 +129,7 @@ pub fn compile(client: &Client, left_out: &mut Vec<String>) -> pjrt::Result<Vec<
         ("light", function("", &format!("%y = stablehlo.add %x, %x : {ARRAY}")), portable(), |at, _, x| {
             2 * x[at]
         }),
-        ("heavy", function("", &heavy("%x")), portable(), plus_1023),
+        (HEAVY, function("", &heavy("%x")), portable(), plus_1023),
         ("update", function(&format!("{DONATED}, %w: {ARRAY}"), &both), portable(), |at, w, x| {
             x[at] + w + 1023
         }),

@@ -67,6 +67,7 @@ fn execute_on(args: &PJRT_LoadedExecutable_Execute_Args, program: &Program, devi
         die("the argument has the wrong shape");
     }
     if kept == 0 {
+        crate::counters::add("donations", 1);
         input.delete();
     }
     let run = program.start(args, device, &input.produced);

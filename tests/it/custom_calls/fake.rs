@@ -34,8 +34,8 @@ fn a_registration_that_does_not_take_is_an_error() {
             "It has XLA FFI 0.9, and this program speaks up to 0.4",
         ),
         ("quirk ffi-silent", ErrorKind::Incompatible, "did not take the custom call `held`"),
-        ("fail PJRT_FFI_Register_Handler 8", ErrorKind::Plugin, "told to fail"),
-        ("fail PJRT_ExecuteContext_Create 8", ErrorKind::Plugin, "told to fail"),
+        ("fail PJRT_FFI_Register_Handler 13", ErrorKind::Plugin, "told to fail"),
+        ("fail PJRT_ExecuteContext_Create 13", ErrorKind::Plugin, "told to fail"),
     ] {
         let (fake, captured) = (Fake::new(&[fault]), Arc::new(()));
         let (plugin, held) = (fake.load().unwrap(), captured.clone());

@@ -230,3 +230,25 @@ fn a_loop_that_looks_cheap_runs_inside_the_call() {
         assert!((outputs[0].to_vec::<f32>().unwrap()[1023] - 0.739_085_1).abs() < 1e-6);
     });
 }
+
+/// By itself, the plugin aborts 40 seconds after its warning, which this brings forward.
+#[test]
+fn it_waits_for_a_device_that_is_very_late() {
+    if Child::case().is_none() {
+        install("cpu");
+        let mut child = Child::new("");
+        child.0.env("XLA_FLAGS", "--xla_cpu_collective_call_warn_stuck_timeout_seconds=0");
+        child.passes();
+        return;
+    }
+    let client = Client::cpu().unwrap();
+    let late = |_: InPlace<f32>, call: &pjrt::ffi::Call| {
+        std::thread::sleep(Duration::from_secs(if call.device_ordinal()? == 2 { 42 } else { 0 }));
+        Ok(())
+    };
+    client.plugin().register_handler("late", late).unwrap();
+    let text = case("all_reduce").replace("(%x) (", "(%late) (");
+    let text = text.replace("-> tensor<4xf32> {", &format!("-> {ARRAY} {{ %late = {}", call("late", "%x")));
+    let total = client.compile(text).unwrap();
+    assert_all(total.run_all(ones(&total)), 4.0);
+}

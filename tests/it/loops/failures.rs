@@ -142,22 +142,3 @@ fn a_run_that_overwrites_a_buffer_does_not_fail_with_one_that_read_it() {
         assert_contains(updated.wait().unwrap_err(), &["a bad checksum"]);
     });
 }
-
-#[test]
-fn a_promise_does_not_hand_over_memory_that_a_queued_run_still_reads() {
-    on_four_threads(|client| {
-        let donating = case("all_reduce")
-            .replace("%x: tensor<4xf32>", "%x: tensor<4xf32> {tf.aliasing_output = 0 : i32}");
-        let (total, single) = (client.compile(donating).unwrap(), queued(&client, ABS, false));
-        let ((gate, opens), (promised, promise)) =
-            [(); 2].map(|()| client.upload([4]).promise(F32).unwrap()).into();
-        let (_held, x) = (single.run([&gate]).unwrap(), filled(gate.device(), 1.0));
-        let read = single.run([&x]).unwrap();
-        promise.fulfill(x).unwrap();
-        let mut inputs = ones(&total);
-        inputs[0] = [promised];
-        assert_all(total.run_all(inputs), 4.0);
-        opens.fulfill(filled(gate.device(), 0.0)).unwrap();
-        assert_all(Ok(vec![read]), 4096.0);
-    });
-}

@@ -363,8 +363,29 @@ fn a_program_that_cannot_be_made_safe_gets_a_warning_and_still_runs() {
         ] {
             let executable = client.compile(program(&body)).unwrap();
             let [warning] = warnings().try_into().unwrap();
-            assert_contains(warning, &[&["may abort a run of"][..], &words].concat());
+            assert_contains(warning, &[&["may strand the devices of"][..], &words].concat());
             assert_all(run(&executable, -1, 0), expected);
         }
+    });
+}
+
+/// Device 0 gets a zero, and so skips the collective that the others wait at.
+#[test]
+fn devices_that_are_stranded_all_the_same_give_errors_and_hold_nothing_up() {
+    on_four_threads(|client| {
+        register(&client);
+        let body = format!(
+            "{}\n%other = stablehlo.minimum %id, %c1 : {INT}\n%same = stablehlo.add %k, %other : {INT}\n%r = {}",
+            on_device_0("one"),
+            sum_if("%same", "%s")
+        );
+        let (executable, single) = (client.compile(program(&body)).unwrap(), queued(&client, ABS, false));
+        assert_error(run(&executable, 0, 0), ErrorKind::Plugin, &["out of luck"]);
+        let stranded = ["stranded at a collective", "new client"];
+        assert_error(run(&executable, -1, 0), ErrorKind::Busy, &stranded);
+        assert_error(single.run([filled(&client.devices()[1], 1.0)]), ErrorKind::Busy, &stranded);
+        drop((executable, single, client));
+        let executable = Client::cpu().unwrap().compile(program(&body)).unwrap();
+        assert_all(run(&executable, -1, 0), 4.0);
     });
 }

@@ -2,8 +2,12 @@
 
 mod collectives;
 mod failures;
+mod float_mode;
 mod handlers;
+mod limits;
 mod mix;
+mod polling;
+mod readers;
 pub(crate) mod settings;
 
 use std::sync::{Arc, Mutex};

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::fixture;
 use crate::stores::contract::LONG;
-use crate::support::{assert_error, cpu, file_url, in_child, install, memory, pjrt, run, scratch};
+use crate::support::{assert_error, clean, cpu, file_url, in_child, install, memory, pjrt, run, scratch};
 
 pub fn saved(name: &str) -> Vec<u8> {
     fs::read(fixture(name)).unwrap()
@@ -74,12 +74,12 @@ fn a_cache_entry_of_format_1() {
         \x1a\x22\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x20\x01\x28\x01\x30\x00\
         \x4a\x09\x08\x01\x10\x01\x1a\x03\x0a\x01\x00\x98\x01\x00\xb8\x01\x01";
     /// Format 1's key of that program for a target, with no flags in the environment.
-    fn key(target: &Json) -> String {
+    fn key(target: &Json, threads: &str) -> String {
         let hex =
             |bytes: &[u8]| Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
         let target =
             ["platform", "plugin_build", "topology", "cpu_features"].map(|key| target[key].to_string());
-        let (target, flags) = (target.join("\n"), hex(b"\0\0").repeat(2));
+        let (target, flags) = (target.join("\n") + threads, hex(b"\0\0").repeat(2));
         let parts = [target.as_bytes(), flags.as_bytes(), b"[]", OPTIONS, DOUBLE.as_bytes()];
         hex(&[format!("{:?}", parts.map(<[u8]>::len)).as_bytes(), &parts.concat()].concat())
     }
@@ -87,17 +87,18 @@ fn a_cache_entry_of_format_1() {
         let entry = fixture("cache-1/v1").read_dir().unwrap().next().unwrap().unwrap();
         let saved = fs::read(entry.path()).unwrap();
         let (mut header, payload) = unseal(&saved);
-        assert_eq!(entry.file_name(), *key(&header["target"]));
+        assert_eq!(entry.file_name(), *key(&header["target"], ""));
 
         let (client, folder) = (cpu().client().build().unwrap(), scratch());
         let cache = CompilationCache::open(folder.path()).unwrap();
         let options = CompileOptions::new().xla_flag("xla_cpu_enable_fast_min_max", false).cache(&cache);
         let fresh = client.compile_with(DOUBLE, &options).unwrap().serialize().unwrap();
-        let key_here = key(&unseal(&fresh).0["target"]);
+        let cores = run(&mut clean("nproc")).stdout;
+        let key_here = key(&unseal(&fresh).0["target"], &format!("\n({}, None)", cores.trim()));
         let path = folder.path().join("v1").join(&key_here);
         assert!(path.exists(), "the key has changed");
 
-        // The key has the processor's features, so on another kind the entry is filed anew.
+        // The key has the processor's features and its number of cores, so the entry is filed anew.
         header["key"] = key_here.into();
         let header = header.to_string();
         let body = [&saved[..12], &(header.len() as u32).to_le_bytes(), header.as_bytes(), payload].concat();

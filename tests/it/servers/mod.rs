@@ -12,6 +12,8 @@ mod jax_exports;
 pub mod jax_meshes;
 mod jax_programs;
 mod liveness;
+#[cfg(target_arch = "x86_64")]
+mod processors;
 mod redis;
 mod startup;
 pub mod xla;

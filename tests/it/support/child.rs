@@ -30,6 +30,15 @@ impl Child {
         Self(command)
     }
 
+    /// Has another program, with its arguments, start the process.
+    #[cfg(all(feature = "server-tests", target_arch = "x86_64"))]
+    pub fn under(self, launcher: &[&str]) -> Self {
+        let mut command = clean(launcher[0]);
+        command.args(&launcher[1..]).arg(self.0.get_program()).args(self.0.get_args());
+        command.envs(self.0.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Self(command)
+    }
+
     #[track_caller]
     pub fn passes(&mut self) -> Ran {
         let ran = run(&mut self.0).exits(0);

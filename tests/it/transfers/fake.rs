@@ -112,11 +112,22 @@ fn a_promise_copies_only_a_buffer_that_something_may_be_reading() {
             assert_eq!(floats(&later), VALUES);
             fake.count("calls PJRT_Client_BufferFromHostBuffer") - before
         };
-        let sources = [(); 4].map(|()| filled(client));
-        drop(sources[1].download::<f32>());
-        drop(sources[2].download_raw::<f32>(0, 1));
-        drop(sources[3].copy_to(&client.devices()[1]));
-        assert_eq!(sources.map(uploads_to_fulfil), [0, 1, 1, 1]);
+        for is_finished in [false, true] {
+            let sources = [(); 4].map(|()| filled(client));
+            fake.set(&["hold-events"]);
+            let downloads = [sources[1].download::<f32>(), sources[2].download_raw::<f32>(0, 1)];
+            let copy = sources[3].copy_to(&client.devices()[1]).unwrap();
+            fake.set(&[]);
+            let finish = || {
+                eventually("the transfers have ended", || {
+                    fake.release_events();
+                    downloads.iter().flatten().all(pjrt::Download::is_ready) && copy.is_ready()
+                })
+            };
+            is_finished.then(finish);
+            assert_eq!(sources.map(uploads_to_fulfil), if is_finished { [0; 4] } else { [0, 1, 1, 1] });
+            finish();
+        }
         let lent = client.upload([2, 2]).zero_copy(VALUES).unwrap().bitcast(ElementType::F32, [4]).unwrap();
         assert_eq!(uploads_to_fulfil(lent), 1);
     });

@@ -11,7 +11,7 @@ use pjrt_sys::PJRT_Buffer_Destroy_Args;
 
 use crate::buffer::Facts;
 use crate::buffer::place::Destination;
-use crate::event::dispatch::dispatch;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{callback, gate, layout::CLayout};
 use crate::shape::Dims;
 use crate::stats::Counter;

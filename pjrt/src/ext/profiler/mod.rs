@@ -11,8 +11,8 @@ use std::time::SystemTime;
 
 pub use options::{HostDetail, ProfileOptions, TpuTraceMode};
 
-use crate::event::dispatch::dispatch;
 use crate::event::raw::refuse_to_block_the_plugin;
+use crate::raw::dispatch::dispatch;
 use crate::raw::{Api, callback, gate};
 use crate::{Error, Plugin, Result};
 use log_dir::Destination;

@@ -1,7 +1,7 @@
 //! Brings the devices of a run to an end after a handler has failed on one of them.
 //!
-//! A device that stops, or that takes another path than its peers, leaves them at a collective until the
-//! plugin aborts. So the plugin is not told of the failure until all devices can stop at the same point.
+//! A device that stops, or that takes another path than its peers, leaves them at a collective for
+//! ever. So the plugin is not told of the failure until all devices can stop at the same point.
 //! Until then no handler is called, and results are made up. A [`Plan`], which is read from the compiled
 //! program, gives each handler a [`Role`] in this.
 

@@ -27,6 +27,8 @@ pub(crate) struct Plan {
     pub(super) in_lockstep: bool,
     /// Whether made-up results may keep a device in a loop that has no checkpoint.
     pub(super) may_loop_for_ever: bool,
+    /// Whether the program has a shape that the plan does not cover.
+    pub may_strand_devices: bool,
 }
 
 /// What is sure of the executions of a computation, or of the calls of a handler.
@@ -58,12 +60,20 @@ impl Plan {
         let (plan, hazards) = match module.and_then(|module| Graph::read(&module, &program)) {
             Some(graph) => Self::from_graph(&graph),
             None => (
-                Self { roles: HashMap::new(), in_lockstep: false, may_loop_for_ever: true },
+                Self {
+                    roles: HashMap::new(),
+                    in_lockstep: false,
+                    may_loop_for_ever: true,
+                    may_strand_devices: true,
+                },
                 vec!["a handler fails, since the compiled program could not be analysed".into()],
             ),
         };
         for hazard in hazards {
-            tracing::warn!("the plugin may abort a run of {} if {hazard}", compiled.name());
+            tracing::warn!(
+                "a failure may strand the devices of {} at a collective if {hazard}",
+                compiled.name()
+            );
         }
         Ok(plan)
     }
@@ -72,7 +82,7 @@ impl Plan {
         self.roles.get(name).copied().unwrap_or(Role::Zeroed)
     }
 
-    /// Also returns each case that the plan does not cover, as the end of "the plugin may abort if …".
+    /// Also returns each case that the plan does not cover, as the end of "… may strand the devices if …".
     fn from_graph(graph: &Graph) -> (Self, Vec<String>) {
         let calls = || graph.computations.iter().flat_map(|computation| &computation.handler_calls);
         let constructs = || graph.computations.iter().flat_map(|computation| &computation.constructs);
@@ -154,7 +164,7 @@ impl Plan {
              of the loop's collectives."
                 .into()
         }));
-        (Self { roles, in_lockstep, may_loop_for_ever }, hazards)
+        (Self { roles, in_lockstep, may_loop_for_ever, may_strand_devices: !hazards.is_empty() }, hazards)
     }
 }
 

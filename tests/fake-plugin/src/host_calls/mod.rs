@@ -87,8 +87,11 @@ impl Program {
             None => return Work::start(args, Some(input), || ()),
         };
         let run = Arc::<Work>::default();
-        let ends = run.clone();
-        Work::start(args, None, move || ends.finish(body()));
+        let (ends, input) = (run.clone(), input.clone());
+        Work::start(args, None, move || {
+            let outcome = body();
+            input.then(move |given| ends.finish(given.and(outcome)));
+        });
         run
     }
 }

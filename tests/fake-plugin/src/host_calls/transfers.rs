@@ -83,15 +83,22 @@ fn send_chunk(send: PJRT_SendCallback, argument: usize, bytes: &[u8], is_last: b
     Err(status)
 }
 
-fn add_chunk(args: &mut PJRT_CopyToDeviceStream_AddChunk_Args) -> Outcome {
+/// The header gives it the chunk, so it releases that even when it is told to fail.
+extern "C" fn add_chunk(args: &mut PJRT_CopyToDeviceStream_AddChunk_Args) -> *mut PJRT_Error {
+    // SAFETY: the chunk is ours from this call on, and is released after its last use.
+    let bytes = unsafe {
+        let chunk = *args.chunk;
+        let bytes = std::slice::from_raw_parts(chunk.data.cast::<u8>(), chunk.size).to_vec();
+        chunk.deleter.unwrap()(chunk.data, chunk.deleter_arg);
+        bytes
+    };
+    crate::error::to_handle(crate::call::wrap("PJRT_CopyToDeviceStream_AddChunk", || receive(args, &bytes)))
+}
+
+fn receive(args: &mut PJRT_CopyToDeviceStream_AddChunk_Args, bytes: &[u8]) -> Outcome {
     let stream = get::<Stream>(args.stream);
     let mut received = stream.received.lock().unwrap();
-    // SAFETY: the chunk is ours from this call on, and is released after its last use.
-    unsafe {
-        let chunk = *args.chunk;
-        received.extend(std::slice::from_raw_parts(chunk.data.cast::<u8>(), chunk.size));
-        chunk.deleter.unwrap()(chunk.data, chunk.deleter_arg);
-    }
+    received.extend(bytes);
     if received.len() > TOTAL || !received.len().is_multiple_of(GRANULE) {
         die("the chunk does not fit");
     }
@@ -103,7 +110,7 @@ fn add_chunk(args: &mut PJRT_CopyToDeviceStream_AddChunk_Args) -> Outcome {
 }
 
 pub fn install(table: &mut Table) {
-    table.add(add_chunk);
+    table.add_bare(add_chunk);
     table.add(|args: &mut PJRT_CopyToDeviceStream_Destroy_Args| {
         objects::destroy::<Stream>(args.stream);
         Ok(())

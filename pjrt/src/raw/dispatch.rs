@@ -1,16 +1,21 @@
 //! Our own threads, for users' callbacks and destructors. On the plugin's, those could deadlock it.
 //!
-//! A pool grows whenever no thread is free, so one callback may wait for another.
+//! A pool grows whenever no thread is free, so one callback may wait for another. If the system refuses it a thread,
+//! one that was started beforehand tries again.
 
 use std::collections::VecDeque;
+use std::thread::Thread;
 use std::time::Duration;
 
+use once_cell::sync::OnceCell;
 use parking_lot::{Condvar, Mutex};
 
 use crate::raw::callback;
+use crate::raw::float_mode::NormalMode;
 
 const MAX_THREADS: usize = 256;
 const IDLE_FOR: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_millis(10);
 
 /// For jobs that may block, as any of a user's may.
 pub(crate) static CALLBACKS: Pool = Pool::new("pjrt-callback");
@@ -19,6 +24,22 @@ pub(crate) static CALLBACKS: Pool = Pool::new("pjrt-callback");
 pub(crate) static PROGRESS: Pool = Pool::new("pjrt-progress");
 /// For the work of tasks whose turn has come.
 pub(crate) static TASKS: Pool = Pool::new("pjrt-task");
+
+static STARTER: OnceCell<Thread> = OnceCell::new();
+
+/// Starts the thread that tries again. Call it before any work that may need a pool, while threads can still be had.
+pub(crate) fn prepare() {
+    let start_threads = || {
+        loop {
+            let have_threads =
+                [&CALLBACKS, &PROGRESS, &TASKS].map(|pool| pool.try_keep_one_free(&mut pool.state.lock()));
+            if have_threads.contains(&false) { std::thread::sleep(RETRY_EVERY) } else { std::thread::park() }
+        }
+    };
+    let builder = || std::thread::Builder::new().name("pjrt-starter".into());
+    let _ =
+        STARTER.get_or_try_init(|| builder().spawn(start_threads).map(|started| started.thread().clone()));
+}
 
 pub(crate) struct Pool {
     name: &'static str,
@@ -51,15 +72,24 @@ impl Pool {
         }
     }
 
-    /// If no thread can be started, the jobs wait for one that is running, or for the next attempt.
     fn keep_one_free(&'static self, state: &mut State) {
-        let wanted = state.free == 0 && !state.jobs.is_empty() && state.threads < MAX_THREADS;
-        if wanted && std::thread::Builder::new().name(self.name.into()).spawn(|| self.work()).is_ok() {
-            (state.threads, state.free) = (state.threads + 1, 1);
+        if !self.try_keep_one_free(state) {
+            STARTER.get().inspect(|starter| starter.unpark());
         }
     }
 
+    /// Returns `false` if a thread is needed, and the system refuses it.
+    fn try_keep_one_free(&'static self, state: &mut State) -> bool {
+        if state.free > 0 || state.jobs.is_empty() || state.threads == MAX_THREADS {
+            return true;
+        }
+        let started = std::thread::Builder::new().name(self.name.into()).spawn(|| self.work());
+        started.map(|_| (state.threads, state.free) = (state.threads + 1, 1)).is_ok()
+    }
+
     fn work(&'static self) {
+        // One of the plugin's threads may have started this one.
+        std::mem::forget(NormalMode::enter());
         let mut state = self.state.lock();
         loop {
             self.job_added.wait_while_for(&mut state, |state| state.jobs.is_empty(), IDLE_FOR);
