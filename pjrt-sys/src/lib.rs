@@ -18,7 +18,10 @@
 #![no_std]
 
 #[cfg(not(target_pointer_width = "64"))]
-compile_error!("PJRT plugins exist only for 64-bit targets");
+compile_error!(
+    "PJRT plugins exist only for 64-bit targets. To build for others too, depend on this crate under \
+     [target.'cfg(target_pointer_width = \"64\")'.dependencies], and put the same cfg on the code that uses it"
+);
 
 mod sealed {
     pub trait Sealed {}

@@ -4,8 +4,9 @@ use pjrt_sys::{
     Function, PJRT_Layouts_Extension, PJRT_Layouts_MemoryLayout, PJRT_Layouts_MemoryLayout_Destroy_Args,
 };
 
+use crate::process::gate;
 use crate::raw::extension::Ext;
-use crate::raw::{Api, Handle, gate, read::then_delete};
+use crate::raw::{Api, Handle, read::then_delete};
 use crate::{Client, Layout, Result, Shape, Topology};
 
 /// The Layouts extension.

@@ -48,6 +48,7 @@
 //! | compile or run without blocking | [`Task`] |
 //! | call Rust from a program | [`ffi`] |
 //! | join the processes of several hosts | [`Job`] |
+//! | ship inside a shared library, such as a Python extension | [Hosts](manual::hosts) |
 //! | compile for hardware that is not present | [`Topology`] |
 //! | profile, or use another extension | [`ext`] |
 //! | find the wrapper of a C function | search for its name, such as `PJRT_Client_Compile` |
@@ -63,6 +64,13 @@
 //! - `half-2`, `num-complex-0_4`: those crates' numbers as [`Element`]s.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+
+#[cfg(not(all(any(target_os = "linux", target_os = "macos"), target_pointer_width = "64")))]
+compile_error!(
+    "PJRT plugins exist only for 64-bit Linux and macOS. To build for other targets too, depend on this crate under \
+     [target.'cfg(all(any(target_os = \"linux\", target_os = \"macos\"), target_pointer_width = \"64\"))'.dependencies], \
+     and put the same cfg on the code that uses it"
+);
 
 #[cfg(all(doc, not(doctest)))]
 pub mod manual;
@@ -111,11 +119,12 @@ pub use stats::{Stats, stats};
 pub use version::ApiVersion;
 
 // Layer: call
+mod process;
 #[macro_use]
 mod raw;
 mod backend;
 
-pub use raw::gate::exit;
+pub use process::exit;
 
 // Layer: source
 mod program;
@@ -128,6 +137,7 @@ pub mod install;
 pub mod kv;
 mod plugin;
 
+pub use plugin::discover::python_package_folders;
 pub use plugin::home::home_folder;
 pub use plugin::{Origin, Plugin, PluginSource};
 
@@ -162,7 +172,7 @@ pub use buffer::{
     PiecewiseUpload, Place, Shared, Upload,
 };
 pub use event::{Event, EventPromise};
-pub use task::Task;
+pub use task::{Task, wait_interruptibly};
 
 // Layer: execution
 mod cache;
@@ -189,6 +199,7 @@ mod ndarray;
 pub mod safetensors;
 pub mod trial;
 mod unchecked;
+mod unwind_safe;
 
 #[cfg(feature = "ndarray-0_17")]
 pub use self::ndarray::NdArray;

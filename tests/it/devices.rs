@@ -106,3 +106,25 @@ fn errors_carry_code_function_plugin_and_backtrace() {
     assert_eq!(error.plugin(), Some(plugin.source().path()));
     assert_contains(error.backtrace(), &["errors_carry_code_function_plugin_and_backtrace"]);
 }
+
+#[test]
+fn handles_cross_catch_unwind() {
+    fn can_cross<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    can_cross::<(
+        pjrt::Args<'_>,
+        pjrt::CompileOptions,
+        pjrt::PluginSource,
+        pjrt::ext::TpuSlice,
+        pjrt::safetensors::TensorFile,
+    )>();
+    can_cross::<(
+        pjrt::HostArray<f32>,
+        pjrt::DmaArray<f32>,
+        pjrt::CompilationCache,
+        pjrt::Program<'_>,
+        pjrt::Upload<'_>,
+    )>();
+    let buffer = crate::programs::client().scalar(7).unwrap();
+    assert!(std::panic::catch_unwind(|| buffer.to_scalar::<f32>().unwrap()).is_err());
+    assert_eq!(buffer.to_scalar::<i32>().unwrap(), 7);
+}

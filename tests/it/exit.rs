@@ -152,5 +152,5 @@ fn no_exit_handler_runs_under_a_program_that_goes_on() {
     let _outputs = client.compile(ENDLESS).unwrap().run([argument]).unwrap();
     promise.fulfill(client.scalar(1.0_f32).unwrap()).unwrap();
     started.recv().unwrap();
-    pjrt::exit(STATUS);
+    std::process::exit(STATUS);
 }

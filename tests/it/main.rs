@@ -22,6 +22,8 @@ mod fork;
 #[cfg(feature = "gpu-tests")]
 mod gpu;
 mod host_transfers;
+#[cfg(feature = "server-tests")]
+mod hosts;
 mod inspection;
 mod install;
 mod interchange;

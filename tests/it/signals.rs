@@ -27,11 +27,7 @@ fn a_handler_that_a_plugin_replaced_is_put_back() {
     in_child(&[], || {
         for restore in [true, false] {
             handle(libc::SIGTERM);
-            let fake = Fake::new(&[]);
-            fake.during("PJRT_Plugin_Initialize", || {
-                // SAFETY: it takes only numbers.
-                unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
-            });
+            let fake = Fake::new(&[&format!("quirk ignores-signal {}", libc::SIGTERM)]);
             fake.source().restore_signal_handlers(restore).load().unwrap();
             assert_eq!(reaches_our_handler(libc::SIGTERM), restore);
         }
@@ -41,11 +37,13 @@ fn a_handler_that_a_plugin_replaced_is_put_back() {
 #[test]
 fn a_handler_that_the_host_installs_during_a_load_stays() {
     in_child(&[], || {
-        let fake = Fake::new(&[]);
-        fake.during("PJRT_Plugin_Initialize", || {
-            std::thread::spawn(|| handle(libc::SIGTERM)).join().unwrap()
+        // The plugin leaves the first alone, and then replaces the second.
+        let (fake, signals) =
+            (Fake::new(&[&format!("quirk ignores-signal {}", libc::SIGINT)]), [libc::SIGTERM, libc::SIGINT]);
+        fake.during("PJRT_Plugin_Initialize", move || {
+            std::thread::spawn(move || signals.map(handle)).join().map(drop).unwrap()
         });
         fake.source().load().unwrap();
-        assert!(reaches_our_handler(libc::SIGTERM));
+        assert_eq!(signals.map(reaches_our_handler), [true; 2]);
     });
 }

@@ -233,6 +233,9 @@ fn a_file_that_is_rewritten_while_open_is_an_error() {
             // As `cp -p` does.
             std::fs::File::open(&saved.path).unwrap().set_modified(time.unwrap()).unwrap();
         }
+        if round % 4 == 0 {
+            std::fs::hard_link(&saved.path, saved.path.with_extension("link")).unwrap();
+        }
         let (x, words) = (&file.tensors()[0], ["\"x\"", "changed while open"]);
         assert_error(x.upload(&device), ErrorKind::Damaged, &words);
         assert_error(x.bytes().map(drop), ErrorKind::Damaged, &words);

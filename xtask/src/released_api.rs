@@ -54,7 +54,8 @@ fn promises(folder: &Path, (package, library): (&str, &str)) -> Result<BTreeSet<
     // Blanket implementations follow from the others, and change with the dependencies.
     let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
     let mut lines = features(folder, package)?;
-    for item in api.items() {
+    // To gain an auto trait breaks nothing.
+    for item in api.items().filter(|item| !item.to_string().contains(" !core::")) {
         let members = closed_members(&index, &index[item.id().0.to_string()]);
         lines.extend(members.map(|members| format!("{item} has exactly {}", members.join(", "))));
         lines.insert(item.to_string());

@@ -48,7 +48,10 @@ pub(crate) fn original_message(mut message: &str) -> &str {
 /// Whether a message is that of a failed allocation, XLA's or ours. The CPU client changes the code of a run's failure.
 pub(crate) fn means_out_of_memory(message: &str) -> bool {
     let follows_with_size = |words: &str| {
-        message.split(words).skip(1).any(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+        message
+            .split(words)
+            .skip(1)
+            .any(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(" bytes"))
     };
     ["Out of memory allocating ", "cannot allocate "].into_iter().any(follows_with_size)
 }

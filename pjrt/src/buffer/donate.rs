@@ -12,7 +12,7 @@ use super::c_shape::CShape;
 use super::open_promise::OpenPromise;
 use crate::error::optional;
 use crate::event::status::Status;
-use crate::raw::gate;
+use crate::process::gate;
 use crate::{Client, Code, ElementType, Error, ErrorKind, Event, Result, Shape};
 
 impl Buffer {

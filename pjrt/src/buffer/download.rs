@@ -11,7 +11,8 @@ use super::strided::Strided;
 use crate::element::{self, Plain};
 use crate::error::optional;
 use crate::event::raw;
-use crate::raw::{Handle, gate, layout::CLayout};
+use crate::process::gate;
+use crate::raw::{Handle, layout::CLayout};
 use crate::{Element, ElementType, Error, ErrorKind, Layout, Result, Shape};
 
 /// How the plugin will write an array, and what is left to do then.

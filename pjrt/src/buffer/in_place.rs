@@ -5,7 +5,8 @@ use pjrt_sys::PJRT_Buffer_DecreaseExternalReferenceCount_Args;
 use super::Buffer;
 use crate::Result;
 use crate::error::optional;
-use crate::raw::{Handle, gate};
+use crate::process::gate;
+use crate::raw::Handle;
 
 impl Buffer {
     /// Waits, and gives the buffer's own bytes if the plugin says that they are plain host memory.

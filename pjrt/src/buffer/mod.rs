@@ -52,7 +52,8 @@ use readers::Readers;
 use crate::error::optional;
 use crate::event::raw::{self, RawEvent};
 use crate::event::watch::Watch;
-use crate::raw::{Api, Handle, gate};
+use crate::process::gate;
+use crate::raw::{Api, Handle};
 use crate::stats::Counter;
 use crate::{Client, Device, Event, Layout, Memory, Result, Shape};
 
@@ -302,7 +303,7 @@ impl Buffer {
     pub fn is_ready(&self) -> bool {
         match optional(|| self.has_been_produced()) {
             Ok(Some(has_ended)) => has_ended,
-            Ok(None) => self.ready().is_ok_and(|event| event.is_ready()),
+            Ok(None) => self.ready().map_or(true, |event| event.is_ready()),
             Err(_) => true,
         }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::host::Block;
-use crate::raw::gate;
+use crate::process::gate;
 
 /// The allocator reuses smaller blocks by itself.
 pub(super) const MIN_BYTES: usize = 256 << 10;

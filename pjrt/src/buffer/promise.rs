@@ -13,7 +13,8 @@ use super::open_promise::OpenPromise;
 use super::{Buffer, Facts, Upload};
 use crate::error::optional;
 use crate::event::status::Status;
-use crate::raw::{Handle, gate};
+use crate::process::gate;
+use crate::raw::Handle;
 use crate::stats::Counter;
 use crate::{Client, Code, ElementType, Error, ErrorKind, Layout, Memory, Result, Shape};
 

@@ -15,7 +15,8 @@ use super::{Buffer, Download};
 use crate::element::Plain;
 use crate::event::raw::{self, RawEvent};
 use crate::event::status::Status;
-use crate::raw::{Handle, gate};
+use crate::process::gate;
+use crate::raw::Handle;
 use crate::{Client, Code, ElementType, Event, Result};
 
 /// Where a copy goes, once that has been allocated.

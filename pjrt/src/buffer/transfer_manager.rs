@@ -14,8 +14,9 @@ use super::c_shape::CShape;
 use super::place::Destination;
 use crate::event::raw;
 use crate::event::status::Status;
+use crate::process::gate;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{Api, Handle, callback, gate, named};
+use crate::raw::{Api, Handle, callback, named};
 use crate::stats::Counter;
 use crate::{Device, Error, Options, Result, Shape};
 

@@ -12,8 +12,8 @@ use super::strided::Strided;
 use super::{Buffer, Facts, Place};
 use crate::element::bytes_of;
 use crate::event::raw::{self, RawEvent};
+use crate::process::gate;
 use crate::raw::dispatch::dispatch;
-use crate::raw::gate;
 use crate::shape::Dims;
 use crate::{Client, Element, ElementType, Error, Result, Shape};
 

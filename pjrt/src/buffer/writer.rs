@@ -15,8 +15,9 @@ use super::upload::{are_booleans, drop_elsewhere};
 use crate::element::{Plain, bytes_of};
 use crate::event::raw::{self, RawEvent};
 use crate::event::status::Status;
+use crate::process::gate;
 use crate::raw::dispatch::PROGRESS;
-use crate::raw::{Handle, callback, gate};
+use crate::raw::{Handle, callback};
 use crate::{Code, Element, ElementType, Error, Event, Result, Shape};
 
 /// Fills a buffer of a [`PiecewiseUpload`](crate::PiecewiseUpload), which is ready once each of its

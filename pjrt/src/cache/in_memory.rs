@@ -10,8 +10,9 @@ use std::thread::{self, ThreadId};
 use parking_lot::{Condvar, Mutex};
 
 use crate::event::raw::refuse_to_block_the_plugin;
+use crate::process::gate;
+use crate::raw::callback;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{callback, gate};
 use crate::task::{self, Completer, Lane, MAX_QUEUED};
 use crate::{Error, ErrorKind, Executable, Result, Task};
 

@@ -13,8 +13,9 @@ use crate::kv::Store;
 use crate::options::known::{self, DEVICE_COUNT_FLAG, DEVICE_COUNT_OPTION, Target};
 use crate::plugin::load::reading_environment;
 use crate::plugin::{cuda, environment, interpose, tpu};
+use crate::process::{gate, workers};
 use crate::progress::Phase;
-use crate::raw::{gate, named, workers};
+use crate::raw::named;
 use crate::{Error, ErrorKind, Isolation, Job, Options, Plugin, Result, Value};
 
 /// Collects the options of a new [`Client`]. [`Plugin::client`] starts one.

@@ -3,7 +3,8 @@
 use pjrt_sys::{PJRT_AsyncTrackingEvent, PJRT_AsyncTrackingEvent_Destroy_Args, PJRT_Device, PJRT_Error_Code};
 
 use super::Device;
-use crate::raw::{Handle, gate, read::then_delete};
+use crate::process::gate;
+use crate::raw::{Handle, read::then_delete};
 use crate::stats::Counter;
 use crate::{Attributes, Code, Result};
 

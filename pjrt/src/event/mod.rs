@@ -19,7 +19,8 @@ pub use promise::EventPromise;
 use raw::RawEvent;
 
 use crate::Result;
-use crate::raw::{callback, gate};
+use crate::process::gate;
+use crate::raw::callback;
 
 /// Signals when some work has ended, and whether it succeeded.
 ///
@@ -132,6 +133,13 @@ impl Event {
         self.call_back(&CALLBACKS, Box::new(callback));
     }
 
+    /// [`on_ready`](Self::on_ready), unless the result is dropped before the work has ended.
+    pub(crate) fn subscribe(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Subscription {
+        let subscription = Subscription { signal: self.signal.clone(), key: self.key };
+        self.on_ready(callback);
+        subscription
+    }
+
     /// [`on_ready`](Self::on_ready) for a step of our own, which users' callbacks may be waiting for.
     pub(crate) fn then(self, step: impl FnOnce(Result<()>) + Send + 'static) {
         self.call_back(&PROGRESS, Box::new(step));
@@ -158,6 +166,18 @@ impl Event {
         drop(state);
         drop(replaced);
         None
+    }
+}
+
+pub(crate) struct Subscription {
+    signal: Arc<Signal>,
+    key: u64,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        // The callback's destructor runs after the lock.
+        let _callback = (!gate::is_forked()).then(|| self.signal.state.lock().listeners.remove(&self.key));
     }
 }
 

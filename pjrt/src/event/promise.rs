@@ -8,7 +8,7 @@ use pjrt_sys::PJRT_Event_Set_Args;
 use super::Event;
 use super::raw::{self, RawEvent};
 use super::status::Status;
-use crate::raw::gate;
+use crate::process::gate;
 use crate::{Code, Plugin, Result};
 
 /// Ends an [`Event`] that [`Plugin::event`] made. Dropping it fails the event with [`Code::CANCELLED`].

@@ -12,9 +12,9 @@ use super::{Compiled, Executable};
 use crate::backend::Quirks;
 use crate::envelope::Envelope;
 use crate::ffi::registry::{Registry, explain_missing_handler};
+use crate::process::gate;
 use crate::program::{Compiler, Prepared};
 use crate::progress::Phase;
-use crate::raw::gate;
 use crate::raw::stack::on_own_stack;
 use crate::{
     Client, Code, CompileOptions, DeviceAssignment, DeviceDescription, Error, ErrorKind, Plugin, Program,

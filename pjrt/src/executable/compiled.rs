@@ -383,7 +383,7 @@ impl Compiled {
     }
 
     fn serialize_in_plugin<T>(&self, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        let pass = crate::raw::gate::enter()?;
+        let pass = crate::process::gate::enter()?;
         // SAFETY: the executable is alive.
         let out = unsafe { call!(self.api(), PJRT_Executable_Serialize_Args { executable: self.ptr()? }) };
         let out =

@@ -8,7 +8,8 @@ use prost::Message;
 
 use super::{Compiled, Executable};
 use crate::error::optional;
-use crate::raw::{gate, read::then_delete};
+use crate::process::gate;
+use crate::raw::read::then_delete;
 use crate::{CompileOptions, DeviceAssignment, ElementType, Error, ErrorKind, Result, proto};
 
 impl Compiled {

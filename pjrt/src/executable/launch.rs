@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use pjrt_sys::{
     PJRT_Buffer, PJRT_Buffer_Destroy_Args, PJRT_Event, PJRT_Event_Destroy_Args, PJRT_ExecuteOptions,
@@ -14,8 +14,8 @@ use super::{Arg, Executable, Outputs};
 use crate::Result;
 use crate::buffer::open_promise::OpenPromise;
 use crate::client::admission::{Launch, RunKind, RunNumber};
+use crate::process::gate::Pass;
 use crate::raw::Handle;
-use crate::raw::gate::Pass;
 
 /// The indices of the donatable parameters whose arguments the plugin must leave alone.
 type Kept = SmallVec<[i64; 64]>;
@@ -214,10 +214,9 @@ impl Executable {
     /// hosts of one run must agree.
     #[inline(never)]
     fn identify_run(&self, options: &mut PJRT_ExecuteOptions) {
-        static LOCAL_LAUNCHES: AtomicU32 = AtomicU32::new(0);
         self.client().name_incarnations(options);
         let id = if self.devices().len() == self.replicas() * self.partitions() {
-            LOCAL_LAUNCHES.fetch_add(1, Ordering::Relaxed)
+            crate::process::next_launch()
         } else if options.launch_id != 0 {
             return;
         } else {

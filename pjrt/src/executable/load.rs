@@ -8,9 +8,9 @@ use super::{Compiled, Executable};
 use crate::error::optional;
 use crate::ffi::registry::{Registry, explain_missing_handler};
 use crate::plugin::interpose::mappings;
+use crate::process::gate;
 use crate::program::Prepared;
 use crate::progress::Phase;
-use crate::raw::gate;
 use crate::raw::stack::with_enough_stack;
 use crate::{Client, Error, ErrorKind, Result};
 

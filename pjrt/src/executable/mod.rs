@@ -46,8 +46,9 @@ use crate::backend::sizes::older_size;
 use crate::client::admission::RunKind;
 use crate::ffi::recovery::Plan;
 use crate::ffi::registry::Registry;
+use crate::process::gate;
+use crate::raw::Handle;
 use crate::raw::stack::with_enough_stack;
-use crate::raw::{Handle, gate};
 use crate::{Client, Device, Result};
 use compiled::CompiledFor;
 use outputs::OutputFacts;
@@ -174,6 +175,10 @@ impl Executable {
             _ if calls.has_collectives => RunKind::Collective,
             _ => RunKind::Parallel,
         };
+        // On the host, a custom call may also be to the handler of a release that does not share its names.
+        if calls.targets.iter().any(|name| client.quirks().runs_host_code || registry.has_handler(name)) {
+            registry.make_blank_context()?;
+        }
         let needs_recovery = kind == RunKind::Collective
             && client.quirks().strands_devices_on_failure
             && calls.targets.iter().any(|name| registry.has_handler(name));

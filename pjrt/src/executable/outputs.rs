@@ -20,7 +20,8 @@ use crate::client::admission::Slot;
 use crate::error::optional;
 use crate::event::raw::{self, RawEvent};
 use crate::event::watch::Watch;
-use crate::raw::{Api, Handle, callback, gate};
+use crate::process::gate;
+use crate::raw::{Api, Handle, callback};
 use crate::stats::Counter;
 use crate::{Buffer, Client, Device, Error, Event, Result};
 

@@ -11,8 +11,9 @@ use crate::client::admission::RunKind;
 use crate::event::raw::require_events;
 use crate::ffi::CallbackLists;
 use crate::ffi::run::Lease;
+use crate::process::gate;
+use crate::raw::callback;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{callback, gate};
 use crate::{Device, Error, ErrorKind, Result};
 
 impl Executable {

@@ -8,9 +8,10 @@ use pjrt_sys::{
     PJRT_RuntimeAbiVersion, PJRT_RuntimeAbiVersion_Destroy_Args, PJRT_SerializedProto,
 };
 
+use crate::process::gate;
 use crate::raw::extension::Ext;
 use crate::raw::read::then_delete;
-use crate::raw::{Api, Handle, gate};
+use crate::raw::{Api, Handle};
 use crate::stats::Counter;
 use crate::{Client, Compiled, Error, ErrorKind, Plugin, Result};
 

@@ -8,8 +8,9 @@ use pjrt_sys::{PJRT_RawBuffer, PJRT_RawBuffer_Destroy_Args, PJRT_RawBuffer_Exten
 use crate::buffer::raw_range::Extent;
 use crate::element::{Plain, bytes_of};
 use crate::event::raw;
+use crate::process::gate;
+use crate::raw::Handle;
 use crate::raw::extension::Ext;
-use crate::raw::{Handle, gate};
 use crate::stats::Counter;
 use crate::{Buffer, ElementType, Error, Memory, Result};
 

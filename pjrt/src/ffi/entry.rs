@@ -4,6 +4,7 @@
 //! is a fixed supply of functions, each of which knows its own slot.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::ops::ControlFlow;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -14,8 +15,10 @@ use pjrt_sys::{
 };
 
 use super::registry::Registry;
+use super::run::Run;
 use super::xla::{HEADER_VERSION, Xla};
 use super::{Call, arrays};
+use crate::process::handlers::{self, Offer};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Function = unsafe extern "C" fn(*mut XLA_FFI_CallFrame) -> *mut XLA_FFI_Error;
@@ -88,13 +91,14 @@ unsafe fn serve(frame: *mut XLA_FFI_CallFrame, slot: usize) -> *mut XLA_FFI_Erro
     }
     let Some(xla) = xla.filter(|_| !asked) else { return null_mut() };
     // A handler may sleep while other threads work for it, and `exit` would take its run for finished.
-    let _pass = crate::raw::gate::enter_from_plugin();
-    let outcome = match registered {
+    let _pass = crate::process::gate::enter_from_plugin();
+    match registered {
         // SAFETY: as above.
-        Some(handler) => unsafe { handler.run(frame, xla) },
-        None => Err(Error::new(ErrorKind::NotFound, "the registration of this custom call failed")),
-    };
-    outcome.map_or_else(|error| xla.make_error(&error), |()| null_mut())
+        Some(handler) => unsafe { handler.serve(frame, xla) },
+        None => {
+            xla.make_error(&Error::new(ErrorKind::NotFound, "the registration of this custom call failed"))
+        }
+    }
 }
 
 /// Whether this call only asks which version we speak. A plugin drops a handler that is newer than
@@ -118,35 +122,104 @@ unsafe fn answer_for_version(frame: *mut XLA_FFI_CallFrame, xla: Option<Xla>) ->
 }
 
 impl Registered {
-    unsafe fn run(&self, frame: *mut XLA_FFI_CallFrame, xla: Xla) -> Result<()> {
-        // SAFETY: the caller's frame lasts for this call.
-        let context = unsafe { (*frame).ctx };
-        // SAFETY: it is the context of a call that is under way.
-        let run = unsafe { self.registry.run_of(&xla, context) };
-        // After a failure, a handler's operands may have been computed from made-up results.
-        let outcome = run.as_ref().map_or(Ok(()), |run| run.failure()).and_then(|()| {
-            super::guard(&self.what, || match &self.body {
-                Body::Rust(handler) => {
-                    // SAFETY: the frame outlives the `Call`, and "Host" handlers get only host memory.
-                    handler(&unsafe { Call::new(frame, xla, self.on_host, run.as_deref()) }?)
-                }
-                Body::Foreign(handler) => {
-                    // SAFETY: its registration vouches for it, and a handler gives up the error that it returns.
-                    unsafe { xla.take_error(handler(frame)) }.map_or(Ok(()), |text| Err(text.into()))
-                }
-            })
-        });
-        let Some((run, recovery)) = run.as_ref().and_then(|run| Some((run, run.recovery.as_ref()?))) else {
-            return outcome;
-        };
-        let has_failed = outcome.map_err(|error| run.fail(error)).is_err();
-        // SAFETY: the call is under way.
-        let device = unsafe { xla.device_ordinal(context) }.ok();
-        // SAFETY: the frame outlives the results, which are in host memory, and the `Call` has been dropped.
-        let results = self.has_host_memory.then(|| unsafe { arrays::Results::of(frame) });
-        match recovery.end_call(&self.name, device, has_failed, &results.unwrap_or_default()) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => run.failure(),
+    unsafe fn serve(&self, frame: *mut XLA_FFI_CallFrame, xla: Xla) -> *mut XLA_FFI_Error {
+        unsafe extern "C" fn call(
+            frame: *mut XLA_FFI_CallFrame,
+            handler: *const c_void,
+        ) -> *mut XLA_FFI_Error {
+            // SAFETY: they are the frame and the handler of the offer below.
+            unsafe {
+                let (handler, Some(xla)) = (&*handler.cast::<Registered>(), Xla::new((*frame).api)) else {
+                    return null_mut();
+                };
+                for_plugin(xla, handler.call(frame, xla, None))
+            }
+        }
+        // SAFETY: the caller's frame lasts for this call, and has the context of a call that is under way.
+        unsafe {
+            if let Some(run) = self.registry.run_of(&xla, (*frame).ctx) {
+                let call = || self.call(frame, xla, Some(&run));
+                return for_plugin(
+                    xla,
+                    supervise(&run, (&self.name, self.has_host_memory), frame, xla, call),
+                );
+            }
+            let mut offer = Offer {
+                size: size_of::<Offer>(),
+                plugin: self.registry.plugin(),
+                frame,
+                name: self.name.as_ptr(),
+                name_length: self.name.len(),
+                call,
+                handler: std::ptr::from_ref(self).cast(),
+                outcome: null_mut(),
+                has_host_memory: self.has_host_memory,
+            };
+            if handlers::offer_to_others(&mut offer) {
+                offer.outcome
+            } else {
+                for_plugin(xla, self.call(frame, xla, None))
+            }
         }
     }
+
+    /// A run's data is Rust's, so a handler is given only that of its own copy's runs.
+    unsafe fn call(&self, frame: *mut XLA_FFI_CallFrame, xla: Xla, run: Option<&Run>) -> Result<()> {
+        super::guard(&self.what, || match &self.body {
+            // SAFETY: the frame outlives the `Call`, and "Host" handlers get only host memory.
+            Body::Rust(handler) => handler(&unsafe { Call::new(frame, xla, self.on_host, run) }?),
+            Body::Foreign(handler) => {
+                // SAFETY: its registration vouches for it, and a handler gives up the error that it returns.
+                unsafe { xla.take_error(handler(frame)) }.map_or(Ok(()), |text| Err(text.into()))
+            }
+        })
+    }
+}
+
+fn for_plugin(xla: Xla, outcome: Result<()>) -> *mut XLA_FFI_Error {
+    outcome.map_or_else(|error| xla.make_error(&error), |()| null_mut())
+}
+
+/// Makes one call of a handler for one of our runs, and returns what the plugin is to be told.
+///
+/// # Safety
+///
+/// `frame` must be that of the call, which is under way.
+unsafe fn supervise(
+    run: &Run,
+    (name, has_host_memory): (&str, bool),
+    frame: *mut XLA_FFI_CallFrame,
+    xla: Xla,
+    call: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    // After a failure, a handler's operands may have been computed from made-up results.
+    let outcome = run.failure().and_then(|()| call());
+    let Some(recovery) = &run.recovery else { return outcome };
+    let has_failed = outcome.map_err(|error| run.fail(error)).is_err();
+    // SAFETY: the call is under way.
+    let device = unsafe { xla.device_ordinal((*frame).ctx) }.ok();
+    // SAFETY: the frame outlives the results, which are in host memory, and the handler has returned.
+    let results = has_host_memory.then(|| unsafe { arrays::Results::of(frame) });
+    match recovery.end_call(name, device, has_failed, &results.unwrap_or_default()) {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(()) => run.failure(),
+    }
+}
+
+pub(super) unsafe extern "C" fn supervise_for_another_copy(offer: &mut Offer) -> bool {
+    // SAFETY: the offer is of a call that is under way, and the handler gives up the error that it returns.
+    unsafe {
+        let Some((xla, registry)) = Xla::new((*offer.frame).api).zip(Registry::find(offer.plugin)) else {
+            return false;
+        };
+        let Some(run) = registry.run_of(&xla, (*offer.frame).ctx) else { return false };
+        let name = String::from_utf8_lossy(std::slice::from_raw_parts(offer.name, offer.name_length));
+        let call = || {
+            let failure = xla.take_error((offer.call)(offer.frame, offer.handler));
+            failure.map_or(Ok(()), |message| Err(Error::new(ErrorKind::Plugin, message)))
+        };
+        offer.outcome =
+            for_plugin(xla, supervise(&run, (&name, offer.has_host_memory), offer.frame, xla, call));
+    }
+    true
 }

@@ -1,9 +1,9 @@
 //! Registering handlers, and what each plugin has been told.
 
 use std::ffi::c_void;
-use std::sync::OnceLock;
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 use pjrt_sys::{
     PJRT_ExecuteContext, PJRT_FFI_Extension, PJRT_FFI_Type_Info, XLA_FFI_ByteSpan, XLA_FFI_CallFrame,
     XLA_FFI_Error, XLA_FFI_Handler_Bundle,
@@ -14,44 +14,54 @@ use super::xla::{HEADER_VERSION, Xla};
 use super::{Call, Handler};
 use crate::error::optional;
 use crate::event::raw::refuse_to_block_the_plugin;
+use crate::process::gate;
+use crate::process::handlers::{self, Access};
 use crate::raw::extension::Ext;
-use crate::raw::{Api, Handle, callback, gate};
+use crate::raw::{Api, Handle, callback};
 use crate::{Client, Error, ErrorKind, Plugin, Result};
 
 /// XLA's name for the platform whose handlers get host memory, in any plugin.
 const HOST: &str = "host";
 
-/// The handlers that one plugin has been given. Plugins forget nothing, so this is never dropped.
+static ALL: Mutex<Vec<&'static Registry>> = Mutex::new(Vec::new());
+
+/// The handlers that this copy of the library has given one plugin. Plugins forget nothing, so this is never dropped.
 pub(crate) struct Registry {
     api: &'static Api,
-    /// XLA's table of handlers has no lock, and compiling and loading read it.
-    table: RwLock<()>,
     /// The platform and the name of each of our handlers.
     names: Mutex<Vec<(String, String)>>,
-    blank_context: OnceLock<Option<Handle<PJRT_ExecuteContext>>>,
+    blank_context: OnceCell<Option<Handle<PJRT_ExecuteContext>>>,
     /// XLA's number for the one type of user data that we add to contexts: a run's number.
-    pub(super) run_type: once_cell::sync::OnceCell<i64>,
+    pub(super) run_type: OnceCell<i64>,
 }
 
 impl Registry {
     /// The caller holds a pass, since a forked child may have inherited these locks.
     pub fn of(api: &'static Api, _: &gate::Pass) -> &'static Self {
-        static ALL: Mutex<Vec<&'static Registry>> = Mutex::new(Vec::new());
         let mut all = ALL.lock();
         all.iter().copied().find(|registry| std::ptr::eq(registry.api, api)).unwrap_or_else(|| {
-            let (table, names, blank_context, run_type) = Default::default();
-            let new = &*Box::leak(Box::new(Self { api, table, names, blank_context, run_type }));
+            let (names, blank_context, run_type) = Default::default();
+            let new = &*Box::leak(Box::new(Self { api, names, blank_context, run_type }));
             all.push(new);
             new
         })
     }
 
+    /// Returns the registry of the plugin that [`handlers`] knows by this number, if there is one.
+    pub(super) fn find(plugin: usize) -> Option<&'static Self> {
+        ALL.lock().iter().copied().find(|registry| registry.plugin() == plugin)
+    }
+
+    pub(super) fn plugin(&self) -> usize {
+        self.api.code_address().addr()
+    }
+
     /// Hold this while the plugin compiles or loads a program. Registrations wait meanwhile, and
     /// later compilations wait for them, or overlapping ones could keep them out for ever.
-    pub fn hold(api: &'static Api) -> Result<RwLockReadGuard<'static, ()>> {
-        let table = &Self::of(api, &gate::enter()?).table;
+    pub fn hold(api: &'static Api) -> Result<handlers::Lock> {
+        let plugin = Self::of(api, &gate::enter()?).plugin();
         // A compilation that is under way may be waiting for this callback, or for its thread.
-        Ok(if callback::is_inside() { table.read_recursive() } else { table.read() })
+        Ok(handlers::lock(plugin, if callback::is_inside() { Access::ReadAtOnce } else { Access::Read }))
     }
 
     /// Returns the platform and the name of each handler.
@@ -59,12 +69,18 @@ impl Registry {
         self.names.lock().clone()
     }
 
+    /// Returns whether any copy of the library has registered a handler of this name.
     pub fn has_handler(&self, name: &str) -> bool {
-        self.names.lock().iter().any(|(_, known)| known == name)
+        handlers::has(self.plugin(), name)
+    }
+
+    /// Makes the [blank context](Self::blank_context), for a program that may call a handler.
+    pub fn make_blank_context(&self) -> Result<()> {
+        self.blank_context.get_or_try_init(|| optional(|| create_context(self.api))).map(drop)
     }
 
     /// The context for a run that has none of its own: XLA crashes if a handler looks for data
-    /// without one. There is none until a handler is registered.
+    /// without one. There is none until a handler is registered or called for.
     pub fn blank_context(&self) -> Option<Handle<PJRT_ExecuteContext>> {
         self.blank_context.get().copied().flatten()
     }
@@ -89,6 +105,7 @@ impl Registry {
             };
             out.map(|out| out.type_id)
         };
+        handlers::set_supervisor(entry::supervise_for_another_copy);
         self.run_type.get_or_try_init(register).copied()
     }
 }
@@ -192,14 +209,11 @@ fn register(
     let (pass, extension) = (gate::enter()?, api.extension::<PJRT_FFI_Extension>()?);
     extension.require::<pjrt_sys::PJRT_FFI_Register_Handler_Args>()?;
     let (registry, key) = (Registry::of(api, &pass), (platform.to_owned(), name.to_owned()));
-    let _alone = registry.table.write();
+    let _alone = handlers::lock(registry.plugin(), Access::Write);
     if registry.names.lock().contains(&key) {
         return Err(taken(name));
     }
-    if registry.blank_context.get().is_none() {
-        let context = optional(|| create_context(api))?;
-        registry.blank_context.get_or_init(|| context);
-    }
+    registry.make_blank_context()?;
     let (function, slot) = entry::claim()?;
     let mut registered = Some(Box::new(Registered {
         name: name.to_owned(),
@@ -232,6 +246,7 @@ fn register(
         slot.get_or_init(|| registered);
     }
     registry.names.lock().push(key);
+    handlers::add(registry.plugin(), name);
     Ok(())
 }
 

@@ -19,8 +19,9 @@ use super::recovery::{Plan, Recovery};
 use super::registry::{Registry, create_context};
 use super::xla::Xla;
 use super::{RecvStream, SendChunk};
+use crate::process::gate;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{Api, Handle, gate};
+use crate::raw::{Api, Handle};
 use crate::stats::Counter;
 use crate::{Device, Error, Result};
 

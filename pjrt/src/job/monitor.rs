@@ -129,7 +129,7 @@ fn time_outages(health: &Health, timing: HeartbeatTiming) {
 fn stop_at_exit(health: &Arc<Health>) {
     static RUNNING: Mutex<Vec<(Owner, Weak<Health>)>> = Mutex::new(Vec::new());
 
-    crate::raw::gate::set_exit_hook(|status| {
+    crate::process::set_exit_hook(|status| {
         // A forked child may have inherited the lock.
         let Some(running) = RUNNING.try_lock() else { return };
         let deadline = Deadline::after(LEAVING_TIME);

@@ -21,7 +21,8 @@ use pjrt_sys::{
 
 use super::Store;
 use super::errors::quoted;
-use crate::raw::{callback, gate, read};
+use crate::process::gate;
+use crate::raw::{callback, read};
 use crate::{Code, Error, ErrorKind, Result};
 
 static OPEN: Mutex<HashMap<usize, Served, BuildHasherDefault<DefaultHasher>>> =

@@ -1,6 +1,6 @@
 //! Keeps a forked child away from its parent's store.
 
-use crate::raw::gate;
+use crate::process::gate;
 use crate::{Error, ErrorKind, Result};
 
 /// The process that opened a store. A forked child would read its parent's replies, and lacks the

@@ -8,16 +8,8 @@ use std::ffi::c_void;
 pub(super) fn of_library_at(address: *const c_void) -> Option<String> {
     use crate::digest::{hex, sha256_hex};
 
-    let image = super::image::Image::holding(address)?;
-    let build_id = image.contents(libc::PT_NOTE).find_map(|notes| {
-        use object::read::elf::NoteIterator;
-        let endian = object::Endianness::default();
-        let mut notes =
-            NoteIterator::<object::elf::FileHeader64<_>>::new(endian, 4, notes).ok()?.map_while(Result::ok);
-        notes
-            .find(|note| note.name() == b"GNU" && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID)
-            .map(|note| hex(note.desc()))
-    });
+    let image = crate::process::image::Image::holding(address)?;
+    let build_id = image.notes(b"GNU", object::elf::NT_GNU_BUILD_ID.0).next().map(hex);
     build_id.or_else(|| {
         let sizes: Vec<u8> = image
             .segments

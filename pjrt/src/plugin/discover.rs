@@ -1,12 +1,13 @@
 //! The search for plugins. docs/plugins.md documents its order.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::load::reading_environment;
 use super::names::{self, Spec};
-use super::{Origin, PluginSource, entries, file_name, home, tpu};
+use super::{Origin, PluginSource, entries, file_name, home, python, tpu};
 use crate::error::near_miss;
 use crate::{Error, ErrorKind, Result};
 
@@ -101,11 +102,21 @@ pub(super) fn site_packages() -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = prefixes
         .flat_map(|prefix| entries(&Path::new(&prefix).join("lib")))
         .filter(|folder| file_name(folder).starts_with("python"))
+        .map(|folder| folder.join("site-packages"))
+        .chain(python::site_packages())
         // conda links python3.1 to python3.11.
-        .filter_map(|folder| folder.join("site-packages").canonicalize().ok())
+        .filter_map(|folder| folder.canonicalize().ok())
         .collect();
-    folders.dedup();
+    let mut seen = HashSet::new();
+    folders.retain(|folder| seen.insert(folder.clone()));
     folders
+}
+
+/// Returns the folders of Python packages in which plugins are looked for, in order.
+///
+/// They are those of the active virtual or conda environment, and then those of the interpreter that this library has been loaded into.
+pub fn python_package_folders() -> Result<Vec<PathBuf>> {
+    reading_environment(|| Ok(site_packages()))
 }
 
 /// The plugins among the Python packages in a folder.
@@ -152,6 +163,9 @@ pub fn searched_places() -> Result<Vec<String>> {
             Err(_) => show("PJRT_HOME".into()),
         });
         places.extend(PYTHON_ENVIRONMENTS.map(|name| format!("site-packages of {}", show(name.into()))));
+        places.extend(
+            python::site_packages().iter().map(|folder| format!("this interpreter's {}", folder.display())),
+        );
         Ok(places)
     })
 }

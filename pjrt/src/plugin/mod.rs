@@ -6,18 +6,13 @@ pub(crate) mod cuda;
 pub(crate) mod discover;
 pub(crate) mod environment;
 pub(crate) mod home;
-#[cfg(target_os = "linux")]
-mod image;
 pub(crate) mod inspect;
 pub(crate) mod interpose;
 pub(crate) mod load;
 pub(crate) mod names;
 mod open;
 pub mod probing;
-mod registry;
-#[cfg(all(test, loom))]
-mod registry_model;
-mod signals;
+mod python;
 pub(crate) mod source;
 pub mod tpu;
 mod usage;
@@ -34,6 +29,7 @@ pub use source::{Origin, PluginSource};
 
 use crate::backend::{Identity, Quirks};
 use crate::error::optional;
+use crate::process::gate;
 use crate::raw::{Api, Extension};
 use crate::{ApiVersion, Attributes, Result};
 
@@ -67,7 +63,7 @@ impl Plugin {
         let find = |all: &[(String, Plugin)]| {
             all.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, plugin)| plugin.clone())
         };
-        if let Some(plugin) = load::enter().map(|_pass| find(&BY_NAME.lock()))? {
+        if let Some(plugin) = gate::join_and_enter().map(|_pass| find(&BY_NAME.lock()))? {
             return Ok(plugin);
         }
         let plugin = PluginSource::find(name)?.load()?;
@@ -86,6 +82,20 @@ impl Plugin {
     pub unsafe fn from_path(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { PluginSource::from_path(path) }.load()
+    }
+
+    /// Loads the library that the dynamic linker finds under a file name, such as `libtpu.so`, as `dlopen` does.
+    ///
+    /// That searches the libraries that are loaded already, this one's run path, `LD_LIBRARY_PATH` and the system's folders.
+    /// A name that it does not find is [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
+    ///
+    /// # Safety
+    ///
+    /// As for [`PluginSource::from_path`], and the file must be whole: it is opened before it can be inspected.
+    #[doc(alias = "dlopen")]
+    pub unsafe fn from_library_name(file_name: impl AsRef<Path>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::from_path(load::open_by_name(file_name.as_ref())?) }
     }
 
     /// Returns the name that the plugin was found under, in lower case.
@@ -109,7 +119,7 @@ impl Plugin {
         self.loaded.attributes.get_or_try_init(|| {
             let api = self.api();
             // They are static data, which `exit` must not destroy while we copy it.
-            let _pass = load::enter()?;
+            let _pass = gate::enter()?;
             // SAFETY: the plugin is initialised, and its attributes last as long as the process.
             let read = || unsafe {
                 call_for_attributes!(api, PJRT_Plugin_Attributes_Args {} => attributes, num_attributes)

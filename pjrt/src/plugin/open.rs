@@ -1,8 +1,10 @@
 //! Opens a library for good, and explains the dynamic linker's refusals.
 
 use std::error::Error as _;
+use std::ffi::{CStr, OsStr, c_void};
 use std::fs::File;
 use std::os::fd::{IntoRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +13,10 @@ use parking_lot::Mutex;
 use pjrt_sys::PJRT_Api;
 
 use super::inspect::{self, FileProblem};
-use crate::raw::gate;
-use crate::{Error, Result};
+#[cfg(target_os = "linux")]
+use crate::process::image::Image;
+use crate::process::{self, gate};
+use crate::{Error, ErrorKind, Result};
 
 /// Opens a plugin and returns its table, which is the same for every path to the same file.
 ///
@@ -22,12 +26,66 @@ use crate::{Error, Result};
 pub(super) unsafe fn table(path: &Path) -> Result<*const PJRT_Api> {
     // SAFETY: the caller's promise.
     let library = unsafe { library(path) }?;
-    // SAFETY: this is the signature that PJRT gives its entry point.
-    let entry_point =
-        unsafe { library.get::<unsafe extern "C" fn() -> *const PJRT_Api>(inspect::ENTRY_POINT) };
-    let entry_point = entry_point.map_err(|_| inspect::not_a_plugin().into_error(path))?;
     // SAFETY: it takes nothing, and may be called any number of times.
-    Ok(unsafe { entry_point() })
+    Ok(unsafe { entry_point(&library, path)?() })
+}
+
+fn entry_point(library: &Library, path: &Path) -> Result<unsafe extern "C" fn() -> *const PJRT_Api> {
+    // SAFETY: this is the signature that PJRT gives its entry point, and the library is never unloaded.
+    let found = unsafe { library.get::<unsafe extern "C" fn() -> *const PJRT_Api>(inspect::ENTRY_POINT) };
+    found.map(|symbol| *symbol).map_err(|_| inspect::not_a_plugin().into_error(path))
+}
+
+/// Opens the plugin that the dynamic linker finds under a name, and returns its path.
+///
+/// # Safety
+///
+/// As for [`library`].
+pub(super) unsafe fn by_name(name: &Path) -> Result<PathBuf> {
+    // SAFETY: the caller's promise.
+    let library = unsafe { open(name) }.map_err(|said| {
+        if !said.starts_with(&format!("{}: cannot open shared object file", name.display())) {
+            return explain(&said).into_error(name);
+        }
+        Error::new(ErrorKind::NotFound, format!("the dynamic linker finds no {}", name.display()))
+            .advise("Put its folder on LD_LIBRARY_PATH, or give its path to Plugin::from_path.")
+    })?;
+    path_holding(entry_point(&library, name)? as _).ok_or_else(|| inspect::not_a_plugin().into_error(name))
+}
+
+/// Returns the path of the library that holds an address.
+pub(super) fn path_holding(address: *const c_void) -> Option<PathBuf> {
+    // SAFETY: zeros are a valid `Dl_info`. `dladdr` only compares the address, and gives a C string if it succeeds.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0)
+            .then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
+}
+
+/// Returns the base address of the program and of each library.
+pub(super) fn loaded_libraries() -> Vec<usize> {
+    #[allow(unused_mut)]
+    let mut all = Vec::new();
+    #[cfg(target_os = "linux")]
+    Image::find_map(|image| {
+        all.push(image.start());
+        None::<()>
+    });
+    all
+}
+
+/// Such a program can open a library, which then brings a second C library that has never been started.
+pub(super) fn refuse_static_executable() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    if Image::find_map(|program| Some(program.contents(libc::PT_INTERP).count())) == Some(0) {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "this program is linked statically, so it cannot load a plugin",
+        )
+        .advise("Build it for a gnu target, without `-C target-feature=+crt-static`."));
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -35,14 +93,24 @@ pub(super) unsafe fn table(path: &Path) -> Result<*const PJRT_Api> {
 /// The library's constructors run, so it must be trusted. It should have passed inspection.
 pub(super) unsafe fn library(path: &Path) -> Result<Library> {
     let name = literal_name(path).map_err(|cause| Error::io("open", path, cause))?;
+    // SAFETY: the caller's promise.
+    unsafe { open(&name) }.map_err(|said| explain(&said).into_error(path))
+}
+
+/// Fails with the linker's words.
+///
+/// # Safety
+///
+/// As for [`library`].
+unsafe fn open(name: &Path) -> Result<Library, String> {
     // NOW, so that a missing symbol is an error here and not an exit later. NODELETE, because
     // plugins leave threads and exit handlers behind.
     // SAFETY: the caller trusts the library.
-    let opened = unsafe { Library::open(Some(name.as_path()), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NODELETE) };
-    let library = opened.map_err(|error| {
-        explain(&error.source().map_or_else(|| error.to_string(), ToString::to_string)).into_error(path)
-    })?;
+    let opened = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NODELETE) };
+    let library =
+        opened.map_err(|error| error.source().map_or_else(|| error.to_string(), ToString::to_string))?;
     gate::note_plugin_opened();
+    process::watch_for_exit();
     Ok(library)
 }
 

@@ -2,9 +2,9 @@
 
 use pjrt_sys::{PJRT_Api, PJRT_Buffer_Type, PJRT_Extension_Type, PJRT_NamedValue};
 
-use super::signals::HostSignals;
 use super::{Plugin, PluginSource, load};
 use crate::backend::Hardware;
+use crate::process::signals::HostSignals;
 use crate::raw::{Extension, extension, named, read};
 use crate::{ApiVersion, Code, ElementType, Error, Options, Result};
 
@@ -13,12 +13,13 @@ use crate::{ApiVersion, Code, ElementType, Error, Options, Result};
 pub fn open(source: &PluginSource) -> Result<*const PJRT_Api> {
     source.setup.as_ref().map_err(Error::clone)?;
     // SAFETY: a source comes from the search, or from a caller who vouched for it.
-    unsafe { load::open_library(source) }.map(|(table, _)| table)
+    unsafe { load::open_library(source) }.map(|opened| opened.table)
 }
 
-/// Runs `work`, which initialises a plugin, and takes back the signals that it took over.
-pub fn keeping_signal_handlers<T>(work: impl FnOnce() -> T) -> T {
-    let _signals = HostSignals::save();
+/// Runs `work`, which initialises the plugin of this table, and takes back the signals that it took over.
+pub fn keeping_signal_handlers<T>(table: &PJRT_Api, work: impl FnOnce() -> T) -> T {
+    let mut signals = HostSignals::save();
+    signals.follow(table.PJRT_Client_Create.map_or(std::ptr::null(), |function| function as _));
     work()
 }
 

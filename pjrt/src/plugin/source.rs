@@ -23,7 +23,7 @@ pub enum Origin {
     PluginLibraryPath,
     /// `pjrt install` put it under `PJRT_HOME`.
     Installed,
-    /// The plugin is a package of the active virtual or conda environment.
+    /// The plugin is a package of the active virtual or conda environment, or of the Python interpreter that this process is.
     SitePackages,
 }
 

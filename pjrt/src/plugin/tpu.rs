@@ -77,13 +77,10 @@ pub(super) fn prepare_environment() {
     let query_skipped = std::env::var_os("TPU_SKIP_MDS_QUERY").is_some_and(|value| value == "1");
     let sharing_chosen = std::env::var_os("ALLOW_MULTIPLE_LIBTPU_LOAD").is_some();
     for (name, settled) in
-        [("TPU_SKIP_MDS_QUERY", query_skipped), ("ALLOW_MULTIPLE_LIBTPU_LOAD", sharing_chosen)]
+        [(c"TPU_SKIP_MDS_QUERY", query_skipped), (c"ALLOW_MULTIPLE_LIBTPU_LOAD", sharing_chosen)]
     {
         if !settled {
-            // SAFETY: Rust's own readers take std's lock, and ours wait for the loader's turn. C code
-            // that calls `getenv` meanwhile can race, as it will with libtpu's own `setenv` calls
-            // just after. docs/safety.md lists this among the exceptions.
-            unsafe { std::env::set_var(name, "1") };
+            crate::process::environment::set(name, c"1");
         }
     }
 }

@@ -11,7 +11,6 @@ use super::{Plugin, build_id};
 use crate::Result;
 use crate::digest::{random_hex, sha256_hex};
 use crate::options::known::DEVICE_COUNT_FLAG;
-use crate::raw::gate;
 
 #[derive(Default)]
 pub(super) struct Usage {
@@ -43,7 +42,7 @@ impl Plugin {
     /// The first client or topology makes most of a plugin's lazy statics, and reads its flags.
     pub(crate) fn note_first_use(&self) {
         self.loaded.usage.first_settings.get_or_init(|| {
-            gate::watch_for_exit();
+            crate::process::watch_for_exit();
             let unknown = |_| Settings {
                 flags: XlaFlags::default(),
                 libtpu_arguments: OsString::new(),
@@ -96,7 +95,7 @@ impl Plugin {
     /// The compiler has statics of its own.
     pub(crate) fn note_first_compilation(&self) {
         if !self.loaded.usage.has_compiled.swap(true, Ordering::Relaxed) {
-            gate::watch_for_exit();
+            crate::process::watch_for_exit();
         }
     }
 

@@ -41,6 +41,17 @@ pub(crate) fn prepare() {
         STARTER.get_or_try_init(|| builder().spawn(start_threads).map(|started| started.thread().clone()));
 }
 
+/// A thread that gets its stack and little else aborts the process at its first allocation.
+fn has_room_for_a_thread() -> bool {
+    const BYTES: usize = 8 << 20;
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the mapping is new, and goes unused.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), BYTES, access, flags, -1, 0);
+        start != libc::MAP_FAILED && libc::munmap(start, BYTES) == 0
+    }
+}
+
 pub(crate) struct Pool {
     name: &'static str,
     state: Mutex<State>,
@@ -82,6 +93,9 @@ impl Pool {
     fn try_keep_one_free(&'static self, state: &mut State) -> bool {
         if state.free > 0 || state.jobs.is_empty() || state.threads == MAX_THREADS {
             return true;
+        }
+        if !has_room_for_a_thread() {
+            return false;
         }
         let started = std::thread::Builder::new().name(self.name.into()).spawn(|| self.work());
         started.map(|_| (state.threads, state.free) = (state.threads + 1, 1)).is_ok()

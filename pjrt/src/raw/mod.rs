@@ -4,7 +4,6 @@ pub(crate) mod callback;
 pub(crate) mod dispatch;
 pub(crate) mod extension;
 pub(crate) mod float_mode;
-pub(crate) mod gate;
 pub(crate) mod layout;
 pub(crate) mod named;
 pub(crate) mod read;
@@ -12,7 +11,6 @@ mod record;
 pub(crate) mod stack;
 mod status;
 mod table;
-pub(crate) mod workers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -24,6 +22,7 @@ use pjrt_sys::{Function, PJRT_Api, PJRT_Error};
 pub(crate) use table::Extension;
 
 use crate::backend::sizes;
+use crate::process::gate;
 use crate::{ApiVersion, Error, ErrorKind, Result};
 
 /// Fills in an argument struct, makes the call, and gives the struct back with its results.

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +14,18 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 pub(super) struct Stamp {
     opened: Metadata,
     path: PathBuf,
+    samples: Vec<u8>,
+}
+
+/// Returns a few bytes from each part of a file.
+fn samples(file: &File, length: u64) -> io::Result<Vec<u8>> {
+    const COUNT: u64 = 32;
+    const BYTES: u64 = 128;
+    let mut all = vec![0; (COUNT * BYTES.min(length)) as usize];
+    for (index, sample) in (0..).zip(all.chunks_mut(BYTES.min(length).max(1) as usize)) {
+        file.read_exact_at(sample, length.saturating_sub(BYTES) / (COUNT - 1) * index)?;
+    }
+    Ok(all)
 }
 
 impl Stamp {
@@ -24,7 +36,8 @@ impl Stamp {
             SystemTime::UNIX_EPOCH + Duration::new(opened.ctime().max(0) as u64, opened.ctime_nsec() as u32);
         let tick = if opened.ctime_nsec() == 0 { COARSE_TICK } else { TICK };
         std::thread::sleep(changed.elapsed().map_or(Duration::ZERO, |age| tick.saturating_sub(age)));
-        Ok(Self { opened, path: std::path::absolute(path)? })
+        let samples = samples(file, if opened.is_file() { opened.len() } else { 0 })?;
+        Ok(Self { opened, path: std::path::absolute(path)?, samples })
     }
 
     /// Call after a read. A write sets the file's times before it changes any byte.
@@ -37,6 +50,9 @@ impl Stamp {
             let entry = |file: &Metadata| (file.nlink(), file.mode(), file.uid(), file.gid());
             entry(then) != entry(&now) || !self.path.metadata().is_ok_and(|there| there.ino() == now.ino())
         };
-        Ok(contents(then) != contents(&now) || (change(then) != change(&now) && !explains_change()))
+        // Such a write may also have come with a move or a new mode.
+        Ok(contents(then) != contents(&now)
+            || change(then) != change(&now)
+                && (!explains_change() || samples(file, now.len())? != self.samples))
     }
 }

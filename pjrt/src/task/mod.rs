@@ -1,5 +1,6 @@
 //! Futures for work that would block, which runs on this library's threads.
 
+mod interrupt;
 mod job;
 mod queue;
 
@@ -10,10 +11,13 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Condvar, Mutex};
 
+pub use interrupt::wait_interruptibly;
 pub(crate) use queue::{Lane, MAX_QUEUED, holding_up_tasks, push, queue_is_full};
 
+use crate::event::Subscription;
 use crate::event::raw::refuse_to_block_the_plugin;
-use crate::raw::{callback, gate};
+use crate::process::gate;
+use crate::raw::callback;
 use crate::{Buffer, Error, ErrorKind, Event, Result};
 
 /// A compilation, a run or a download that is queued or under way. `.await` it on any executor.
@@ -42,7 +46,11 @@ pub struct Task<T> {
     shared: Arc<Shared<T>>,
     /// The task's place in the queue, if the task may be cancelled.
     ticket: Option<u64>,
+    /// The events that it has waited for, which would otherwise keep its callback until they end.
+    subscriptions: Option<Arc<Subscriptions>>,
 }
+
+type Subscriptions = Mutex<Vec<Subscription>>;
 
 struct Shared<T> {
     state: Mutex<State<T>>,
@@ -69,7 +77,7 @@ impl<T> Task<T> {
     pub(crate) fn pending() -> (Self, Completer<T>) {
         let shared = Arc::new(Shared { state: Mutex::new(State::Pending(None)), ended: Condvar::new() });
         let completer = Completer(Arc::downgrade(&shared));
-        (Self { shared, ticket: None }, completer)
+        (Self { shared, ticket: None, subscriptions: None }, completer)
     }
 
     pub(crate) fn ready(outcome: Result<T>) -> Self {
@@ -104,8 +112,7 @@ impl<T: Send + 'static> Task<T> {
         match events {
             Ok(events) if !events.iter().all(Event::is_ready) => {
                 let (task, completer) = Self::pending();
-                when_all(events.into_iter(), Box::new(|outcome| completer.complete(outcome.map(|()| value))));
-                task
+                task.once_ended(events, Box::new(|outcome| completer.complete(outcome.map(|()| value))))
             }
             ended => Self::ready(ended.and_then(|all| all.iter().try_for_each(Event::wait)).map(|()| value)),
         }
@@ -137,18 +144,28 @@ impl<T: Send + 'static> Task<T> {
             Ok(()) => _ = completer.queue(vec![lane], OnDrop::Cancel, work),
             Err(error) => completer.complete(Err(error)),
         };
-        when_all(events.into_iter(), Box::new(then));
-        task
+        task.once_ended(events, Box::new(then))
+    }
+
+    fn once_ended(mut self, events: Vec<Event>, then: Box<dyn FnOnce(Result<()>) + Send>) -> Self {
+        when_all(events.into_iter(), Arc::downgrade(self.subscriptions.insert(Arc::default())), then);
+        self
     }
 }
 
-/// Calls `then` once all the events have succeeded, or with the error of the first that has not.
-fn when_all(mut events: std::vec::IntoIter<Event>, then: Box<dyn FnOnce(Result<()>) + Send>) {
+/// Calls `then` once all the events have succeeded, or with the error of the first that has not, unless `owner` goes first.
+fn when_all(
+    mut events: std::vec::IntoIter<Event>,
+    owner: Weak<Subscriptions>,
+    then: Box<dyn FnOnce(Result<()>) + Send>,
+) {
     let Some(event) = events.next() else { return then(Ok(())) };
-    event.on_ready(move |outcome| match outcome {
-        Ok(()) => when_all(events, then),
+    let Some(subscriptions) = owner.upgrade() else { return };
+    let subscription = event.subscribe(move |outcome| match outcome {
+        Ok(()) => when_all(events, owner, then),
         failure => then(failure),
     });
+    subscriptions.lock().push(subscription);
 }
 
 impl<T: Send + 'static> Completer<T> {

@@ -7,8 +7,8 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use parking_lot::Mutex;
 
 use crate::buffer::copy::cores;
+use crate::process::gate;
 use crate::raw::dispatch::{TASKS, dispatch};
-use crate::raw::gate;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// The most tasks in one lane, running or waiting.

@@ -3,7 +3,8 @@
 use prost::Message;
 
 use crate::memory_kind::MemoryKind;
-use crate::raw::{gate, layout::CLayout, read::then_delete};
+use crate::process::gate;
+use crate::raw::{layout::CLayout, read::then_delete};
 use crate::{DeviceDescription, Error, Layout, Result, Shape, Topology, proto};
 
 /// A topology gives only numbers. XLA makes its own from the names, with FarmHash's `Fingerprint32`.

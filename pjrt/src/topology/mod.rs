@@ -13,8 +13,9 @@ use pjrt_sys::{PJRT_TopologyDescription, PJRT_TopologyDescription_Destroy_Args};
 use crate::backend::{Hardware, Quirks};
 use crate::error::optional;
 use crate::options::known::{self, Target};
+use crate::process::gate;
 use crate::progress::Phase;
-use crate::raw::{Handle, gate, named};
+use crate::raw::{Handle, named};
 use crate::stats::Counter;
 use crate::{Attributes, Client, DeviceDescription, Error, ErrorKind, Options, Plugin, Result};
 

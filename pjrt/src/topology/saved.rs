@@ -4,7 +4,8 @@ use pjrt_sys::{PJRT_TopologyDescription_Deserialize_Args, PJRT_TopologyDescripti
 use serde_json::json;
 
 use crate::envelope::Envelope;
-use crate::raw::{gate, read::then_delete};
+use crate::process::gate;
+use crate::raw::read::then_delete;
 use crate::{Error, ErrorKind, Plugin, Result, Topology};
 
 pub(crate) const TOPOLOGY: Envelope =

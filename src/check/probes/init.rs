@@ -23,7 +23,7 @@ pub fn probes() -> Vec<Probe> {
 
 fn repeated(subject: &Subject<'_>) -> Probed {
     let api = subject.api()?;
-    probing::keeping_signal_handlers(|| api.call(&mut PJRT_Plugin_Initialize_Args::new()))
+    probing::keeping_signal_handlers(&api.table, || api.call(&mut PJRT_Plugin_Initialize_Args::new()))
 }
 
 fn concurrent(subject: &Subject<'_>) -> Probed {

@@ -115,7 +115,7 @@ fn the_process_may_end_with_runs_in_flight() {
     std::mem::forget((last.download::<f32>(), last, square));
     if Child::case().unwrap() == "exit" {
         // Tests do not run on the main thread.
-        pjrt::exit(42);
+        std::process::exit(42);
     }
 }
 

@@ -2,11 +2,17 @@
 
 use std::path::PathBuf;
 
+use pjrt::{ErrorKind, Plugin};
+
 use super::Tier;
 use crate::discovery::link;
-use crate::support::{assert_contains, install, pjrt, run, scratch};
+use crate::support::{Child, assert_contains, assert_error, install, pjrt, run, scratch};
 
-on_both_tiers!(the_order_is_the_documented_one, a_platform_that_was_asked_for_never_falls_back,);
+on_both_tiers!(
+    the_dynamic_linker_finds_it_by_its_file_name,
+    the_order_is_the_documented_one,
+    a_platform_that_was_asked_for_never_falls_back,
+);
 
 fn the_order_is_the_documented_one(tier: &Tier) {
     let folder = scratch();
@@ -50,4 +56,24 @@ fn a_platform_that_was_asked_for_never_falls_back(_: &Tier) {
         let ran = run(crate::support::example("devices").env(variable, value)).exits(1);
         assert_contains(ran.stderr, &["no TPU chips"]);
     }
+}
+
+fn the_dynamic_linker_finds_it_by_its_file_name(tier: &Tier) {
+    let Some(path) = Child::case() else {
+        let folder = scratch();
+        let path = link(tier.old, folder.path().join("libtpu.so"));
+        let mut child = Child::new(path.to_str().unwrap());
+        child.0.env("LD_LIBRARY_PATH", folder.path());
+        child.passes();
+        return;
+    };
+    // SAFETY: the names lead to the plugin, to nothing, and to a part of the C library.
+    let load = |name| unsafe { Plugin::from_library_name(name) };
+    crate::signals::handle(libc::SIGHUP);
+    let tpu = load("libtpu.so").unwrap();
+    assert_eq!((tpu.name(), tpu.source().path().to_str().unwrap()), ("tpu", &*path));
+    assert_eq!(tpu.topology("v5e:2x2").unwrap().devices().len(), 4);
+    assert!(tpu == Plugin::load(tier.old).unwrap() && crate::signals::reaches_our_handler(libc::SIGHUP));
+    assert_error(load("libnothing.so"), ErrorKind::NotFound, &["libnothing.so", "LD_LIBRARY_PATH"]);
+    assert_error(load("libm.so.6"), ErrorKind::BadLibrary, &["GetPjrtApi"]);
 }

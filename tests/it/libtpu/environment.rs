@@ -15,6 +15,7 @@ on_both_tiers!(
     every_libtpu_is_recognised,
     variables_that_would_exit_the_process_are_errors,
     well_formed_variables_pass,
+    a_reader_of_the_environment_keeps_its_array,
     a_busy_tpu_names_its_holder_and_works_once_that_is_gone,
 );
 
@@ -47,6 +48,25 @@ fn well_formed_variables_pass(tier: &Tier) {
     let mut child = Child::new("");
     child.0.env("XLA_FLAGS", " --xla_cpu_enable_fast_math=false").env("TPU_CHIPS_PER_HOST_BOUNDS", "2,2,1");
     child.passes();
+}
+
+/// A thread inside `getenv` is walking the array, so that must be neither freed nor changed.
+fn a_reader_of_the_environment_keeps_its_array(tier: &Tier) {
+    unsafe extern "C" {
+        static environ: *const usize;
+    }
+    tier.in_child_for_each(|name| {
+        // SAFETY: no other thread of this child uses the environment. The array is now the C library's to free.
+        unsafe { std::env::set_var("SET_BY_THE_HOST", "1") };
+        // SAFETY: as above.
+        let (array, length) = (unsafe { environ }, std::env::vars_os().count() + 1);
+        // SAFETY: it has that many entries, with the null at its end, unless this test fails.
+        let entries = || unsafe { std::slice::from_raw_parts(array, length) }.to_vec();
+        let before = entries();
+        Plugin::load(name).unwrap();
+        assert_eq!(entries(), before);
+        assert_eq!([SHARE, "SET_BY_THE_HOST"].map(|name| std::env::var(name).unwrap()), ["1"; 2]);
+    });
 }
 
 /// Hold this while any child has `ALLOW_MULTIPLE_LIBTPU_LOAD=0`: libtpu's lock is machine-wide. So is

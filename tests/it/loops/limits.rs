@@ -51,7 +51,7 @@ fn a_collective_with_scratch_memory_for_only_some_devices_fails() {
     });
 }
 
-/// Another thread takes all the memory that it can, so a check before the run would not be enough.
+/// Another thread asks for blocks of the scratch memory's size, so a check before the run would not be enough.
 #[test]
 fn a_collective_that_competes_for_memory_ends_on_all_devices() {
     on_four_threads(|client| {
@@ -59,15 +59,16 @@ fn a_collective_that_competes_for_memory_ends_on_all_devices() {
             client.compile(case("scratch_then_all_reduce").replace("50000000", "5000000")).unwrap();
         (0..4).for_each(|_| drop(sums(&executable).unwrap()));
         let (going, stop) = channel::<()>();
+        let (as_large, other) = (
+            client.zeros(&Shape::new(U8, [40 * MB as usize]).unwrap()).unwrap(),
+            client.devices()[1].clone(),
+        );
         let rival = std::thread::spawn(move || {
             while stop.recv_timeout(Duration::from_micros(50)).is_err() {
-                let mut held = Vec::<u8>::new();
-                let _ = held.try_reserve_exact(150 * MB as usize);
-                std::thread::sleep(Duration::from_micros(50));
-                std::hint::black_box(held);
+                drop(as_large.copy_to(&other).and_then(|copy| copy.wait()));
             }
         });
-        let outcomes: Vec<_> = with_spare_memory(270 * MB, || (0..60).map(|_| sums(&executable)).collect());
+        let outcomes: Vec<_> = with_spare_memory(190 * MB, || (0..60).map(|_| sums(&executable)).collect());
         going.send(()).unwrap();
         rival.join().unwrap();
         for outcome in outcomes {
@@ -198,6 +199,9 @@ fn too_many_executables_are_an_error_that_names_the_limit() {
             live.iter().for_each(|executable| assert_all(executable.run_all([[&x]]), 820.0));
         }
         assert_all(client.compile(&text).unwrap().run_all([[&x]]), 820.0);
+        // The host takes nearly all the rest, straight after a count.
+        use_up_mappings(100);
+        assert_error(client.compile(&text), OutOfMemory, &["vm.max_map_count"]);
     });
 }
 

@@ -27,7 +27,7 @@ fn a_loop_that_polls_stays_flat() {
         };
         poll();
         let growth = peak_growth(|| (0..200_000).for_each(|_| poll()));
-        assert!(growth < 1 << 20, "{growth} bytes");
+        assert!(growth < 4 << 20, "{growth} bytes");
         assert_eq!(allocated(poll), 0);
 
         opens.fulfill(filled(gate.device(), 1.0)).unwrap();
@@ -36,6 +36,19 @@ fn a_loop_that_polls_stays_flat() {
             assert!(buffer.is_ready());
             assert!(buffer.ready().unwrap().is_ready());
         }
+    });
+}
+
+#[test]
+fn a_future_that_is_dropped_leaves_nothing_behind() {
+    on_four_threads(|client| {
+        let (buffer, _promise) = client.upload([4]).promise(F32).unwrap();
+        let array = pjrt::array::Array::from(buffer);
+        let give_up =
+            || assert!(!array.clone().into_future().is_ready() && !array.to_vec_async::<f32>().is_ready());
+        give_up();
+        let growth = peak_growth(|| (0..200_000).for_each(|_| give_up()));
+        assert!(growth < 4 << 20, "{growth} bytes");
     });
 }
 

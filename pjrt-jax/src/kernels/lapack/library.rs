@@ -116,13 +116,11 @@ fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 
 fn candidates() -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(lapack_installer().and_then(|installer| installer.find()).ok().flatten());
-    for environment in crate::python_environments() {
-        for python in entries(&environment.join("lib"), "python3") {
-            paths.push(python.join("site-packages").join(IN_WHEEL));
-            paths.extend(entries(&python.join("site-packages/scipy.libs"), "libscipy_openblas-"));
-        }
-        paths.push(environment.join("lib/liblapack.so.3"));
+    for packages in pjrt::python_package_folders().unwrap_or_default() {
+        paths.push(packages.join(IN_WHEEL));
+        paths.extend(entries(&packages.join("scipy.libs"), "libscipy_openblas-"));
     }
+    paths.extend(crate::python_environments().map(|environment| environment.join("lib/liblapack.so.3")));
     paths.retain(|path| path.is_file());
     paths.extend(SYSTEM_NAMES.map(PathBuf::from));
     paths

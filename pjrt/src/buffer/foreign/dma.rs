@@ -7,8 +7,9 @@ use std::ops::{Deref, DerefMut};
 use pjrt_sys::PJRT_Client_DmaUnmap_Args;
 
 use crate::event::raw::refuse_to_block_the_plugin;
+use crate::process::gate;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{Handle, callback, gate};
+use crate::raw::{Handle, callback};
 use crate::stats::Counter;
 use crate::{Client, Element, Error, ErrorKind, Result};
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use pjrt_sys::PJRT_Buffer_DecreaseExternalReferenceCount_Args as Decrease;
 
-use crate::raw::{Handle, gate};
+use crate::process::gate;
+use crate::raw::Handle;
 use crate::stats::Counter;
 use crate::{Buffer, Result};
 

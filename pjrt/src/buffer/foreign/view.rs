@@ -11,8 +11,9 @@ use pjrt_sys::PJRT_Buffer_Destroy_Args;
 
 use crate::buffer::Facts;
 use crate::buffer::place::Destination;
+use crate::process::gate;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{callback, gate, layout::CLayout};
+use crate::raw::{callback, layout::CLayout};
 use crate::shape::Dims;
 use crate::stats::Counter;
 use crate::version::since;

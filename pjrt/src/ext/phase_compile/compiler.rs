@@ -7,8 +7,9 @@ use pjrt_sys::{
     PJRT_PhaseCompile_Extension, PJRT_PhaseCompile_Get_Compiler_Args, PJRT_PhaseCompiler,
 };
 
+use crate::process::gate;
+use crate::raw::Handle;
 use crate::raw::extension::Ext;
-use crate::raw::{Handle, gate};
 use crate::stats::Counter;
 use crate::{ErrorKind, Result, Topology};
 

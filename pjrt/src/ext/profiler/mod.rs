@@ -12,8 +12,9 @@ use std::time::SystemTime;
 pub use options::{HostDetail, ProfileOptions, TpuTraceMode};
 
 use crate::event::raw::refuse_to_block_the_plugin;
+use crate::process::gate;
 use crate::raw::dispatch::dispatch;
-use crate::raw::{Api, callback, gate};
+use crate::raw::{Api, callback};
 use crate::{Error, Plugin, Result};
 use log_dir::Destination;
 use session::Session;

@@ -10,8 +10,9 @@ use pjrt_sys::{
     PLUGIN_Profiler_Error_Message_Args, PLUGIN_Profiler_Serialize_Args, PLUGIN_Profiler_Stop_Args,
 };
 
+use crate::process::gate;
 use crate::raw::extension::copy_table;
-use crate::raw::{Api, Handle, gate};
+use crate::raw::{Api, Handle};
 use crate::stats::Counter;
 use crate::{Code, Error, ErrorKind, Result};
 

@@ -17,9 +17,9 @@ use crate::executable::compile_options::Resolved;
 use crate::executable::isolated::{HELPERS, Helpers, cannot_isolate};
 use crate::ffi::registry::Registry;
 use crate::options::known::DEVICE_COUNT_OPTION;
+use crate::process::gate;
 use crate::program::Prepared;
 use crate::progress::Phase;
-use crate::raw::gate;
 use crate::{Client, Compiled, Error, ErrorKind, Executable, Isolation, Plugin, Result, Topology};
 
 /// For each phase of a helper's start. It is apart from the user's timeout, so that a short one can be met.

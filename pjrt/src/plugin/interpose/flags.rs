@@ -6,16 +6,21 @@ use parking_lot::Mutex;
 
 use crate::options::known::COLLECTIVE_TIMEOUT_FLAG;
 use crate::plugin::xla_flags::XlaFlags;
+use crate::process::imports::Import;
+
+// SAFETY: that is its type, and the strings that it gives last.
+pub(super) static GETENV: Import<unsafe extern "C" fn(*const c_char) -> *const c_char> =
+    unsafe { Import::new(c"getenv", getenv) };
 
 /// A plugin may keep what `getenv` gave it.
 static GIVEN: Mutex<Vec<CString>> = Mutex::new(Vec::new());
 
-pub(super) unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
+unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
     // SAFETY: the plugin passes a C string.
     let ours = (unsafe { CStr::from_ptr(name) } == c"XLA_FLAGS").then(with_defaults).flatten();
     let Some(ours) = ours else {
         // SAFETY: this is the call that the plugin made.
-        return unsafe { libc::getenv(name) };
+        return unsafe { GETENV.next()(name) };
     };
     let mut given = GIVEN.lock();
     if given.last() != Some(&ours) {

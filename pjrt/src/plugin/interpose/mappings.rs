@@ -12,17 +12,27 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::process::imports::Import;
 use crate::{Error, ErrorKind, Result};
 
 const PER_BLOCK: usize = 3;
 /// What is left to the rest of the process, for its threads' stacks and its large allocations.
 const SPARE: usize = 2048;
-/// The host's own mappings are seen only by counting, which may take up to one part in this many of the time.
-const COUNTING_SHARE: u32 = 20;
+/// The host's own mappings are seen only by counting. It cannot make those of one block in less time than this.
+const TIME_PER_BLOCK: Duration = Duration::from_micros(1);
+/// Counting takes up to 20 ms, so within one program it is not repeated sooner than this.
+const RECOUNT_WITHIN_PROGRAM: Duration = Duration::from_millis(200);
 const ANY_ACCESS: c_int = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
 
-static STATE: Mutex<State> =
-    Mutex::new(State { watchers: 0, blocks_left: 0, overflows: 0, next_count: None });
+type Mmap = unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, c_int, libc::off_t) -> *mut c_void;
+type Mprotect = unsafe extern "C" fn(*mut c_void, usize, c_int) -> c_int;
+
+// SAFETY: that is its type, and it gives at least the access that is asked for.
+pub(super) static MMAP: Import<Mmap> = unsafe { Import::new(c"mmap", mmap) };
+// SAFETY: as above.
+pub(super) static MPROTECT: Import<Mprotect> = unsafe { Import::new(c"mprotect", mprotect) };
+
+static STATE: Mutex<State> = Mutex::new(State { watchers: 0, blocks_left: 0, overflows: 0, counted: None });
 static IS_MERGING: AtomicBool = AtomicBool::new(false);
 
 struct State {
@@ -31,15 +41,19 @@ struct State {
     blocks_left: usize,
     /// How many blocks have not fitted.
     overflows: u64,
-    next_count: Option<Instant>,
+    counted: Option<Instant>,
 }
 
 impl State {
     fn count(&mut self) {
-        let began = Instant::now();
         self.blocks_left = free_mappings().map_or(usize::MAX, |free| free.saturating_sub(SPARE) / PER_BLOCK);
-        let pause = (began.elapsed() * COUNTING_SHARE).max(Duration::from_millis(1));
-        self.next_count = Some(began + pause);
+        self.counted = Some(Instant::now());
+    }
+
+    /// Returns whether the count is older than `least`, and the host could have used up what it left.
+    fn is_stale(&self, least: Duration) -> bool {
+        let lasts = TIME_PER_BLOCK.saturating_mul(self.blocks_left.try_into().unwrap_or(u32::MAX));
+        self.counted.is_none_or(|counted| counted.elapsed() >= lasts.max(least))
     }
 }
 
@@ -66,7 +80,7 @@ impl Drop for Watch {
 pub(crate) fn within_limit<T>(load: impl FnOnce() -> Result<T>) -> Result<T> {
     let watch = {
         let mut state = STATE.lock();
-        if state.blocks_left == 0 || state.next_count.is_none_or(|next| next <= Instant::now()) {
+        if state.is_stale(Duration::ZERO) {
             state.count();
             IS_MERGING.fetch_and(state.blocks_left == 0, SeqCst);
         }
@@ -95,7 +109,7 @@ fn overflows() -> bool {
     if state.watchers == 0 {
         return false;
     }
-    if state.blocks_left == 0 && !IS_MERGING.load(SeqCst) {
+    if (state.blocks_left == 0 || state.is_stale(RECOUNT_WITHIN_PROGRAM)) && !IS_MERGING.load(SeqCst) {
         state.count();
     }
     match state.blocks_left.checked_sub(1) {
@@ -108,7 +122,7 @@ fn overflows() -> bool {
     IS_MERGING.load(SeqCst)
 }
 
-pub(super) unsafe extern "C" fn mmap(
+unsafe extern "C" fn mmap(
     address: *mut c_void,
     length: usize,
     access: c_int,
@@ -119,11 +133,11 @@ pub(super) unsafe extern "C" fn mmap(
     let is_block = flags & libc::MAP_ANONYMOUS != 0 && access == libc::PROT_READ | libc::PROT_WRITE;
     let access = if is_block && overflows() { ANY_ACCESS } else { access };
     // SAFETY: this is the call that the plugin made, with at least the access that it asked for.
-    unsafe { libc::mmap(address, length, access, flags, file, offset) }
+    unsafe { MMAP.next()(address, length, access, flags, file, offset) }
 }
 
-pub(super) unsafe extern "C" fn mprotect(address: *mut c_void, length: usize, access: c_int) -> c_int {
+unsafe extern "C" fn mprotect(address: *mut c_void, length: usize, access: c_int) -> c_int {
     let access = if access != libc::PROT_NONE && IS_MERGING.load(SeqCst) { ANY_ACCESS } else { access };
     // SAFETY: as in `mmap`.
-    unsafe { libc::mprotect(address, length, access) }
+    unsafe { MPROTECT.next()(address, length, access) }
 }

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::process::gate;
+use crate::process::imports::Import;
 use crate::raw::Handle;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,9 +21,17 @@ pub(crate) const MIN_BYTES: usize = 16 << 10;
 const ALIGNMENT: usize = 64;
 /// A run frees its scratch memory just after it reports its end, so the next may have to wait for that.
 const RELEASE_TIME: Duration = Duration::from_millis(50);
+const RIVAL_TIME: Duration = Duration::from_secs(10);
 
-/// The blocks that the plugin has not taken, by size and then by a number of their own.
-static BLOCKS: Mutex<BTreeMap<(usize, u64), Handle<c_void>>> = Mutex::new(BTreeMap::new());
+type Block = Option<Handle<c_void>>;
+type PosixMemalign = unsafe extern "C" fn(*mut *mut c_void, usize, usize) -> c_int;
+
+// SAFETY: that is its type, and it gives only blocks that came from there.
+pub(super) static POSIX_MEMALIGN: Import<PosixMemalign> =
+    unsafe { Import::new(c"posix_memalign", posix_memalign) };
+
+/// The blocks of all reservations, by size and then by a number of their own. One that the plugin has taken is `None`.
+static BLOCKS: Mutex<BTreeMap<(usize, u64), Block>> = Mutex::new(BTreeMap::new());
 static HAS_BLOCKS: AtomicBool = AtomicBool::new(false);
 
 /// Frees the blocks that the plugin has not taken when it is dropped.
@@ -38,7 +48,7 @@ impl Reservation {
                     .advise("Free some buffers, or use fewer devices or smaller arrays. `memory_use` gives each device's share.")
             })?;
             let (key, mut blocks) = ((*size, NEXT.fetch_add(1, Relaxed)), BLOCKS.lock());
-            blocks.insert(key, block);
+            blocks.insert(key, Some(block));
             HAS_BLOCKS.store(true, SeqCst);
             reservation.0.push(key);
         }
@@ -46,20 +56,27 @@ impl Reservation {
     }
 }
 
-fn allocate(size: usize) -> Option<Handle<c_void>> {
-    let (mut block, began) = (std::ptr::null_mut(), Instant::now());
-    // SAFETY: it writes only to `block`, and the alignment is a power of two.
-    while unsafe { libc::posix_memalign(&mut block, ALIGNMENT, size) } != 0 && began.elapsed() < RELEASE_TIME
-    {
-        std::thread::sleep(Duration::from_millis(1));
+fn retry(patience: Duration, mut allocate: impl FnMut() -> c_int) -> c_int {
+    let began = Instant::now();
+    loop {
+        match allocate() {
+            libc::ENOMEM if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(1)),
+            outcome => return outcome,
+        }
     }
+}
+
+fn allocate(size: usize) -> Option<Handle<c_void>> {
+    let mut block = std::ptr::null_mut();
+    // SAFETY: it writes only to `block`, and the alignment is a power of two.
+    retry(RELEASE_TIME, || unsafe { libc::posix_memalign(&mut block, ALIGNMENT, size) });
     Handle::new(block)
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         let mut blocks = BLOCKS.lock();
-        for block in self.0.iter().filter_map(|key| blocks.remove(key)) {
+        for block in self.0.iter().filter_map(|key| blocks.remove(key)?) {
             // SAFETY: it came from `posix_memalign`, and nobody was given it.
             unsafe { libc::free(block.ptr()) };
         }
@@ -67,20 +84,22 @@ impl Drop for Reservation {
     }
 }
 
-pub(super) unsafe extern "C" fn posix_memalign(
-    block: *mut *mut c_void,
-    alignment: usize,
-    size: usize,
-) -> c_int {
-    if size >= MIN_BYTES && alignment <= ALIGNMENT && HAS_BLOCKS.load(SeqCst) {
-        let mut blocks = BLOCKS.lock();
-        let key = blocks.range((size, 0)..=(size, u64::MAX)).next().map(|(key, _)| *key);
-        if let Some(reserved) = key.and_then(|key| blocks.remove(&key)) {
-            // SAFETY: the plugin passes a place for the result.
-            unsafe { block.write(reserved.ptr()) };
-            return 0;
-        }
-    }
+unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
     // SAFETY: this is the call that the plugin made.
-    unsafe { libc::posix_memalign(block, alignment, size) }
+    let ask_next = || unsafe { POSIX_MEMALIGN.next()(block, alignment, size) };
+    // The devices of a collective allocate on the plugin's threads, and uploads, copies and light runs on their callers'.
+    if size < MIN_BYTES || alignment > ALIGNMENT || !HAS_BLOCKS.load(SeqCst) || gate::is_inside() {
+        return ask_next();
+    }
+    let mut blocks = BLOCKS.lock();
+    let mut of_size = blocks.range_mut((size, 0)..=(size, u64::MAX)).peekable();
+    let was_reserved = of_size.peek().is_some();
+    if let Some(reserved) = of_size.find_map(|(_, block)| block.take()) {
+        // SAFETY: the plugin passes a place for the result.
+        unsafe { block.write(reserved.ptr()) };
+        return 0;
+    }
+    drop(blocks);
+    // A queued run on one device may have taken this device's block, and frees its scratch memory as it ends.
+    retry(if was_reserved { RIVAL_TIME } else { Duration::ZERO }, ask_next)
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | have API 0.73, with 114 slots | has a table that ends there, at a guard page |
 //! | abort when two threads initialise it | does too, and takes 20 ms so that they meet |
-//! | take over signals | takes the same ones, both as it is opened and as it is initialised, and spares no handler |
+//! | take over signals | takes the same ones, both as it is opened and as it is initialised, when it spares no handler |
 //! | call `setenv` | sets enough variables to move the environment's array |
 //! | ask a cloud server for metadata, without `TPU_SKIP_MDS_QUERY=1` | aborts instead |
 //! | exit on an unknown flag or on malformed bounds | does too, and knows any flag that starts with `--xla_` |
@@ -39,7 +39,7 @@ pub(crate) fn is_on() -> bool {
 /// Turns the mode on. The dynamic linker calls this as it opens the stand-in.
 pub extern "C" fn construct() {
     IS_ON.store(true, SeqCst);
-    process::take_signals();
+    process::take_signals(true);
 }
 
 pub(crate) fn install(table: &mut Table) {

@@ -32,7 +32,7 @@ pub fn initialize() -> Outcome {
     if variable("ALLOW_MULTIPLE_LIBTPU_LOAD") != "1" {
         lock_machine()?;
     }
-    take_signals();
+    take_signals(false);
     set_variables();
     INITIALIZED_IN.get_or_init(std::process::id);
     Ok(())
@@ -75,7 +75,8 @@ fn lock_machine() -> Outcome {
     Ok(())
 }
 
-pub fn take_signals() {
+/// As it is opened it spares the handlers that it finds, as libtpu does.
+pub fn take_signals(spares_handlers: bool) {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM, SIGTRAP};
     extern "C" fn end_process(signal: c_int) {
         // SAFETY: it takes only a number, and may be called from a handler.
@@ -85,8 +86,15 @@ pub fn take_signals() {
     let handled = taken.map(|signal| (signal, end_process as *const () as libc::sighandler_t));
     let ignored = [libc::SIGHUP, libc::SIGPIPE, libc::SIGPROF].map(|signal| (signal, libc::SIG_IGN));
     for (signal, action) in handled.into_iter().chain(ignored) {
-        // SAFETY: the handler only exits.
-        unsafe { libc::signal(signal, action) };
+        // SAFETY: zeros are a valid action, and the handler only exits.
+        unsafe {
+            let (mut found, ours) =
+                (std::mem::zeroed(), libc::sigaction { sa_sigaction: action, ..std::mem::zeroed() });
+            libc::sigaction(signal, &ours, &mut found);
+            if spares_handlers && action != libc::SIG_IGN && found.sa_sigaction != libc::SIG_DFL {
+                libc::sigaction(signal, &found, std::ptr::null_mut());
+            }
+        }
     }
 }
 
@@ -100,13 +108,12 @@ fn set_variables() {
 }
 
 /// Registers a destructor, as a static of C++ does when it is first used.
-pub fn use_statics() {
+pub fn use_static(registered: &Once) {
     extern "C" fn destroy() {
         IS_DESTROYED.store(true, SeqCst);
     }
-    static REGISTERED: Once = Once::new();
     // SAFETY: the handler does not unwind, and the library is never unloaded.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(destroy) });
+    registered.call_once(|| _ = unsafe { libc::atexit(destroy) });
 }
 
 /// Aborts in a forked child, and once the static destructors have run. It takes no lock.

@@ -1,5 +1,7 @@
 //! The stand-in's topologies, by names such as `v5e:2x2`.
 
+use std::sync::Once;
+
 use pjrt_sys::*;
 
 use super::process;
@@ -32,8 +34,13 @@ fn slice(name: &str) -> Option<Topology> {
 }
 
 pub fn install(table: &mut Table) {
+    static STATICS: [Once; 2] = [const { Once::new() }; 2];
+    table.wrap::<PJRT_TopologyDescription_Destroy_Args>(|args, inner| {
+        process::use_static(&STATICS[1]);
+        inner(args)
+    });
     table.wrap::<PJRT_TopologyDescription_Create_Args>(|args, _| {
-        process::use_statics();
+        process::use_static(&STATICS[0]);
         if args.num_options > 0 {
             return Err(Status::new(12, "stand-in for libtpu: it takes no option"));
         }

@@ -2,7 +2,7 @@
 //!
 //! One thread at a time has the turn, because starting a plugin changes the whole process: its
 //! environment and its signal handlers. The turn is re-entrant, and the lock is never held while
-//! foreign code runs. Checked with loom: see `.ci/run`.
+//! foreign code runs. Checked with loom: see `.ci/full`.
 
 #[cfg(all(test, loom))]
 use loom::thread::{self, ThreadId};
@@ -31,7 +31,7 @@ enum Entry<T, E> {
 
 /// Why a start gave no plugin.
 #[derive(Debug, PartialEq)]
-pub(super) enum Failure<E> {
+pub(crate) enum Failure<E> {
     /// The next caller tries again.
     Passing(E),
     /// Every later caller gets the same error.
