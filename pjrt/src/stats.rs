@@ -1,4 +1,4 @@
-//! Process-wide counters. Each thread writes to a shard of its own, with no locked instruction.
+//! The counters of this copy of the library. Each thread writes to a shard of its own, with no locked instruction.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
@@ -72,7 +72,7 @@ impl Counter {
 
 /// Counts of what this process has done and of the handles that it still holds.
 ///
-/// Exact whenever no other thread is changing it.
+/// Each [copy of the library](crate::manual::hosts) in a process counts its own. Exact whenever no other thread is changing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

@@ -58,7 +58,8 @@ fn promises(folder: &Path, (package, library): (&str, &str)) -> Result<BTreeSet<
     for item in api.items().filter(|item| !item.to_string().contains(" !core::")) {
         let members = closed_members(&index, &index[item.id().0.to_string()]);
         lines.extend(members.map(|members| format!("{item} has exactly {}", members.join(", "))));
-        lines.insert(item.to_string());
+        // Whether its private fields have names is not a promise.
+        lines.insert(item.to_string().trim_end_matches("(_)").to_owned());
     }
     Ok(lines)
 }

@@ -46,7 +46,16 @@ fn upload(client: &Client, array: &PyReadonlyArrayDyn<'_, f32>) -> PyResult<Buff
     client.upload(array.shape()).zero_copy(lent).map_err(to_python)
 }
 
+fn check_rank(dims: &[usize]) -> PyResult<()> {
+    if dims.len() > 32 {
+        Err(PyValueError::new_err("an array can have at most 32 dimensions"))
+    } else {
+        Ok(())
+    }
+}
+
 fn view(py: Python<'_>, buffer: Buffer) -> PyResult<Array<'_>> {
+    check_rank(buffer.shape().dims())?;
     let elements = std::ptr::from_ref(buffer.view::<f32>().map_err(to_python)?);
     // SAFETY: the buffer's memory stays where it is until the array's base drops the buffer.
     let array = unsafe {
@@ -60,6 +69,7 @@ fn view(py: Python<'_>, buffer: Buffer) -> PyResult<Array<'_>> {
 /// Returns an array of zeros that is aligned to 64 bytes. Any other is copied as it is passed.
 #[pyfunction]
 fn zeros(py: Python<'_>, dims: Vec<usize>) -> PyResult<Array<'_>> {
+    check_rank(&dims)?;
     let count = Shape::new(ElementType::F32, &dims).map_err(to_python)?.element_count();
     let mut memory = HostArray::<f32>::zeroed(count).map_err(to_python)?;
     let elements = std::ptr::from_mut(&mut *memory);

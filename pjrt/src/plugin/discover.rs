@@ -164,7 +164,10 @@ pub fn searched_places() -> Result<Vec<String>> {
         });
         places.extend(PYTHON_ENVIRONMENTS.map(|name| format!("site-packages of {}", show(name.into()))));
         places.extend(
-            python::site_packages().iter().map(|folder| format!("this interpreter's {}", folder.display())),
+            python::site_packages()
+                .iter()
+                .filter(|folder| folder.is_dir())
+                .map(|folder| format!("this interpreter's {}", folder.display())),
         );
         Ok(places)
     })

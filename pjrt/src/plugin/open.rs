@@ -14,7 +14,7 @@ use pjrt_sys::PJRT_Api;
 
 use super::inspect::{self, FileProblem};
 #[cfg(target_os = "linux")]
-use crate::process::image::Image;
+use crate::process::image::{self, Image};
 use crate::process::{self, gate};
 use crate::{Error, ErrorKind, Result};
 
@@ -78,7 +78,7 @@ pub(super) fn loaded_libraries() -> Vec<usize> {
 /// Such a program can open a library, which then brings a second C library that has never been started.
 pub(super) fn refuse_static_executable() -> Result<()> {
     #[cfg(target_os = "linux")]
-    if Image::find_map(|program| Some(program.contents(libc::PT_INTERP).count())) == Some(0) {
+    if !image::program_segments().iter().any(|segment| segment.p_type == libc::PT_INTERP) {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "this program is linked statically, so it cannot load a plugin",

@@ -7,8 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::gate::{self, EXITING, GRACE, OPEN};
 use super::imports::Import;
-use super::{leader, members, workers};
+use super::{Shared, leader, members, workers};
 use crate::stats::Counter;
+
+pub(super) const PENDING: u32 = 0;
+const IDLE: u32 = 1;
+const TIMED_OUT: u32 = 2;
+const POLL_EVERY: Duration = Duration::from_micros(200);
 
 type Destructor = unsafe extern "C" fn(*mut c_void);
 type CxaAtexit = unsafe extern "C" fn(Destructor, *mut c_void, *mut c_void) -> c_int;
@@ -95,10 +100,27 @@ pub fn exit(status: i32) -> ! {
 
 /// Returns whether the work under way has ended in time.
 fn close_gates() -> bool {
-    let Some(shared) = leader::known() else { return true };
-    if shared.gate.compare_exchange(OPEN, EXITING, SeqCst, SeqCst).is_err() {
-        return true;
+    let Some(shared) = leader::known().filter(|_| !gate::is_forked()) else { return true };
+    if shared.drain.load(SeqCst) == PENDING {
+        // This thread may have taken our last exit handler, and another that exits now must meet one too.
+        watch_for_exit();
+        if shared.gate.compare_exchange(OPEN, EXITING, SeqCst, SeqCst).is_ok() {
+            shared.drain.store(if drain(shared) { IDLE } else { TIMED_OUT }, SeqCst);
+        }
     }
+    // Before 2.41, glibc lets two threads run the exit handlers at once, and crashes. The first will end the process.
+    if !gate::runs_exit() {
+        std::thread::sleep(GRACE * 3);
+        gate::close(EXITING);
+    }
+    let is_idle = shared.drain.load(SeqCst) == IDLE;
+    if !is_idle {
+        skip_remaining_exit_handlers();
+    }
+    is_idle
+}
+
+fn drain(shared: &Shared) -> bool {
     members().for_each(|member| (member.close_gate)(EXITING));
     if shared.has_plugin.load(SeqCst) != 0 {
         fence_all_threads();
@@ -110,10 +132,9 @@ fn close_gates() -> bool {
         || (members().any(|member| (member.clients)() > 0) && workers::are_busy())
     {
         if Instant::now() > deadline {
-            skip_remaining_exit_handlers();
             return false;
         }
-        std::thread::sleep(Duration::from_micros(200));
+        std::thread::sleep(POLL_EVERY);
     }
     true
 }

@@ -144,6 +144,10 @@ pub(super) extern "C" fn close(state: u32) {
     }
 }
 
+pub(super) fn runs_exit() -> bool {
+    RUNS_EXIT.get()
+}
+
 pub(super) extern "C" fn calls(with_own: bool) -> usize {
     Counter::Calls.total().saturating_sub(usize::from(!with_own && is_inside()))
 }

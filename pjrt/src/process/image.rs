@@ -15,6 +15,15 @@ pub(crate) struct Image<'a> {
     pub segments: &'a [Segment],
 }
 
+/// Returns the program's own segments, which a library in a namespace of `dlmopen` does not find in its list.
+pub(crate) fn program_segments() -> &'static [Segment] {
+    // SAFETY: the kernel gives the address and the length of that table, which stays mapped.
+    unsafe {
+        let start = std::ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
+        std::slice::from_raw_parts(start, libc::getauxval(libc::AT_PHNUM) as usize)
+    }
+}
+
 impl Image<'static> {
     /// Returns the library that holds `address`, which must be one that is never unloaded.
     pub fn holding(address: *const c_void) -> Option<Self> {
@@ -138,8 +147,8 @@ impl<'a> Image<'a> {
             let is_sealed = self
                 .segment_with(libc::PT_GNU_RELRO, *offset)
                 .is_some_and(|it| page + page_size <= it.p_vaddr + it.p_memsz);
-            // SAFETY: the page is the library's data, and stays readable.
             let protect = |access| {
+                // SAFETY: the page is the library's data, and stays readable.
                 !is_sealed || unsafe { libc::mprotect(address(page), page_size as usize, access) } == 0
             };
             // SAFETY: the slot is an aligned pointer that the linker wrote, and its readers see either function.

@@ -40,6 +40,8 @@ struct Shared {
     has_plugin: AtomicU32,
     /// Counts runs on several devices, whose collectives find each other by that number, in any client.
     launches: AtomicU32,
+    /// What came of waiting for the work at exit, for the exit handlers of every copy.
+    drain: AtomicU32,
     with_turn: unsafe extern "C" fn(Callback, *mut c_void),
     start_once: unsafe extern "C" fn(table: usize, Callback, *mut c_void) -> u32,
     lock_handlers: extern "C" fn(plugin: usize, mode: u32),
@@ -63,13 +65,14 @@ struct Member {
     supervise: AtomicPtr<()>,
 }
 
-/// The two are in use only if this copy leads, and once it has joined.
+/// It is in use only if this copy leads.
 static LEADER: Shared = Shared {
     size: size_of::<Shared>(),
     members: AtomicPtr::new(std::ptr::null_mut()),
     gate: AtomicU32::new(gate::OPEN),
     has_plugin: AtomicU32::new(0),
     launches: AtomicU32::new(0),
+    drain: AtomicU32::new(exit::PENDING),
     with_turn: turn::lead_with_turn,
     start_once: turn::lead_start_once,
     lock_handlers: handlers::lead_lock,
@@ -124,8 +127,8 @@ fn the_layout_is_that_of_format_1() {
         ($owner:ty: $($field:ident)*) => { [$(offset_of!($owner, $field)),*] };
     }
     assert_eq!(
-        offsets!(Shared: size members gate has_plugin launches with_turn start_once lock_handlers unlock_handlers add_handler has_handler),
-        [0, 8, 16, 20, 24, 32, 40, 48, 56, 64, 72]
+        offsets!(Shared: size members gate has_plugin launches drain with_turn start_once lock_handlers unlock_handlers add_handler has_handler),
+        [0, 8, 16, 20, 24, 28, 32, 40, 48, 56, 64, 72]
     );
     assert_eq!(
         offsets!(Member: size next close_gate calls clients exit_hook supervise),

@@ -61,7 +61,7 @@ struct Source {
 }
 
 enum Contents {
-    Open(File, Stamp),
+    Open(File, Box<Stamp>),
     Mapped(Arc<Mmap>),
 }
 
@@ -76,7 +76,7 @@ impl TensorFile {
         let (path, file) = (path.as_ref(), open(path.as_ref())?);
         let stamp = Stamp::of(&file, path).map_err(|cause| Error::io("read", path, cause))?;
         let header = Header::read(&file, path)?;
-        Ok(Self::new(path, Contents::Open(file, stamp), header))
+        Ok(Self::new(path, Contents::Open(file, stamp.into()), header))
     }
 
     /// Maps a file into memory. Uploads go straight from the map, and on the CPU, a tensor that starts

@@ -98,8 +98,10 @@ fn sum(handler: &str, first: f32, count: usize) -> Result<String> {
 fn keep_busy(plugin: String) -> Result<String> {
     let (started, has_started) = std::sync::mpsc::channel();
     std::thread::spawn(move || -> Result<()> {
-        while plugin != "cpu" {
-            let _ = started.send(devices(&plugin)?);
+        if plugin != "cpu" {
+            loop {
+                let _ = started.send(devices(&plugin)?);
+            }
         }
         let (client, matrix) = (Client::cpu()?, "tensor<384x384xf32>");
         let square = client.compile(format!(

@@ -119,6 +119,12 @@ def exit_from_a_thread():
     sys.exit(1)
 
 
+def exit_from_two_threads():
+    copies = [Copy(path) for path in PATHS]
+    copies[0].ok(f"keep-busy {PLUGIN}")
+    together(*[lambda copy=copy: copy.ask("exit 0") for copy in copies])
+
+
 def install_a_handler_during_a_load():
     copy, heard = Copy(PATHS[0]), threading.Event()
     loader = threading.Thread(target=copy.ok, args=[f"load {PLUGIN}"])
