@@ -161,7 +161,10 @@ impl Buffer {
     /// Drops what the buffer has learnt, for an owner that does not run its destructor.
     #[inline(always)]
     pub(crate) fn drop_records(&mut self) {
-        (self.producer, self.readers, self.ready) = Default::default();
+        self.producer = None;
+        if self.readers.has_had_transfers() || self.ready.is_in_use() {
+            (self.readers, self.ready) = Default::default();
+        }
     }
 
     fn with_settled(mut self, settled: bool) -> Self {

@@ -25,6 +25,13 @@ pub(super) struct Readers {
     transfers: OnceBox<Arc<()>>,
 }
 
+impl Readers {
+    #[inline(always)]
+    pub fn has_had_transfers(&self) -> bool {
+        self.transfers.get().is_some()
+    }
+}
+
 /// The mark of work whose end the library does not hear of.
 const UNFOLLOWED: u64 = u64::MAX;
 

@@ -13,6 +13,11 @@ use crate::Result;
 pub(crate) struct Watch(OnceBox<Event>);
 
 impl Watch {
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        self.0.get().is_some()
+    }
+
     /// `has_ended` is the plugin's word, and `raw` gives the plugin's event.
     pub fn event(&self, has_ended: bool, raw: impl FnOnce() -> Result<Arc<RawEvent>>) -> Result<Event> {
         // The shared callback may be a moment behind the plugin, and a new one is called at once.

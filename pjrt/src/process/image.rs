@@ -101,8 +101,8 @@ impl<'a> Image<'a> {
         segments.filter_map(|segment| self.bytes(segment.p_vaddr, segment.p_filesz))
     }
 
-    /// Returns the offsets of the slots through which the library calls another library's function.
-    fn slots_of(&self, function: &CStr) -> Option<Vec<u64>> {
+    /// Returns the name of each thing that the library imports, and the offset of the slot through which it does.
+    pub fn imports(&self) -> Option<Vec<(&'a CStr, u64)>> {
         /// The types of relocation that fill such a slot, on x86-64 and on aarch64.
         const CALLS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
         let endian = Endianness::default();
@@ -119,55 +119,55 @@ impl<'a> Image<'a> {
         let own = value(elf::DT_RELACOUNT).unwrap_or(0) as usize;
         let others = table(elf::DT_RELA, elf::DT_RELASZ).and_then(|all| all.get(own..));
         let (symbols, names) = (offset(elf::DT_SYMTAB)?, offset(elf::DT_STRTAB)?);
-        let is_of_function = |call: &&Rela64<Endianness>| {
-            let (size, wanted) = (size_of::<Sym64<Endianness>>() as u64, function.to_bytes_with_nul());
-            let symbol = self.bytes(symbols + u64::from(call.r_sym(endian, false)) * size, size);
-            let symbol = symbol.and_then(|bytes| pod::from_bytes::<Sym64<Endianness>>(bytes).ok());
-            let name = symbol.map(|(symbol, _)| names + u64::from(symbol.st_name.get(endian)));
-            name.and_then(|name| self.bytes(name, wanted.len() as u64)) == Some(wanted)
+        let names = self.bytes(names, value(elf::DT_STRSZ)?)?;
+        let describe = |call: &Rela64<Endianness>| {
+            let size = size_of::<Sym64<Endianness>>() as u64;
+            let symbol = self.bytes(symbols + u64::from(call.r_sym(endian, false)) * size, size)?;
+            let (symbol, _) = pod::from_bytes::<Sym64<Endianness>>(symbol).ok()?;
+            let name = CStr::from_bytes_until_nul(names.get(symbol.st_name.get(endian) as usize..)?).ok()?;
+            Some((name, call.r_offset.get(endian)))
         };
         let all = table(elf::DT_JMPREL, elf::DT_PLTRELSZ).into_iter().chain(others).flatten();
-        let calls = all.filter(|it| CALLS.contains(&(it.r_info.get(endian) as u32)));
-        Some(calls.filter(is_of_function).map(|call| call.r_offset.get(endian)).collect())
+        Some(all.filter(|it| CALLS.contains(&(it.r_info.get(endian) as u32))).filter_map(describe).collect())
     }
 
-    /// Has this library call what `replace` makes of an imported function, and returns whether it imports that.
+    /// Has this library call what `replace` makes of an imported function, and returns whether it now does.
     ///
     /// # Safety
     ///
-    /// The replacement must have the function's signature and keep its contract. Calls must not overlap.
-    pub unsafe fn redirect(&self, function: &CStr, replace: impl Fn(*mut ()) -> *mut ()) -> bool {
+    /// The pair must be one of [`imports`](Self::imports). The replacement must have the function's signature and keep
+    /// its contract. Calls must not overlap.
+    pub unsafe fn redirect(
+        &self,
+        (function, offset): (&CStr, u64),
+        replace: impl Fn(*mut ()) -> *mut (),
+    ) -> bool {
         // SAFETY: it takes only a number.
         let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-        let redirect = |offset: &u64| {
-            let address =
-                |offset: u64| std::ptr::with_exposed_provenance_mut(self.base.wrapping_add(offset) as usize);
-            let page = offset - offset % page_size;
-            // The linker makes the whole pages of this segment read-only once it has filled them.
-            let is_sealed = self
-                .segment_with(libc::PT_GNU_RELRO, *offset)
-                .is_some_and(|it| page + page_size <= it.p_vaddr + it.p_memsz);
-            let protect = |access| {
-                // SAFETY: the page is the library's data, and stays readable.
-                !is_sealed || unsafe { libc::mprotect(address(page), page_size as usize, access) } == 0
-            };
-            // SAFETY: the slot is an aligned pointer that the linker wrote, and its readers see either function.
-            let slot = unsafe { AtomicPtr::<()>::from_ptr(address(*offset).cast()) };
-            // Until a lazy slot's first call, it leads into the library itself, and that call would overwrite ours.
-            let previous = slot.load(Ordering::Relaxed);
-            let is_bound = !previous.is_null()
-                && self
-                    .segment_with(libc::PT_LOAD, (previous.addr() as u64).wrapping_sub(self.base))
-                    .is_none();
-            let target = if is_bound { previous } else { resolve(function) };
-            let is_writable = !target.is_null() && protect(libc::PROT_READ | libc::PROT_WRITE);
-            if is_writable {
-                slot.store(replace(target), Ordering::Release);
-                protect(libc::PROT_READ);
-            }
-            is_writable
+        let address =
+            |offset: u64| std::ptr::with_exposed_provenance_mut(self.base.wrapping_add(offset) as usize);
+        let page = offset - offset % page_size;
+        // The linker makes the whole pages of this segment read-only once it has filled them.
+        let is_sealed = self
+            .segment_with(libc::PT_GNU_RELRO, offset)
+            .is_some_and(|it| page + page_size <= it.p_vaddr + it.p_memsz);
+        let protect = |access| {
+            // SAFETY: the page is the library's data, and stays readable.
+            !is_sealed || unsafe { libc::mprotect(address(page), page_size as usize, access) } == 0
         };
-        self.slots_of(function).unwrap_or_default().iter().map(redirect).fold(false, |any, this| any | this)
+        // SAFETY: the slot is an aligned pointer that the linker wrote, and its readers see either function.
+        let slot = unsafe { AtomicPtr::<()>::from_ptr(address(offset).cast()) };
+        // Until a lazy slot's first call, it leads into the library itself, and that call would overwrite ours.
+        let previous = slot.load(Ordering::Relaxed);
+        let is_bound = !previous.is_null()
+            && self.segment_with(libc::PT_LOAD, (previous.addr() as u64).wrapping_sub(self.base)).is_none();
+        let target = if is_bound { previous } else { resolve(function) };
+        let is_writable = !target.is_null() && protect(libc::PROT_READ | libc::PROT_WRITE);
+        if is_writable {
+            slot.store(replace(target), Ordering::Release);
+            protect(libc::PROT_READ);
+        }
+        is_writable
     }
 }
 

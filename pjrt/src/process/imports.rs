@@ -55,9 +55,16 @@ impl<F: Copy> Import<F> {
             );
             replacement
         };
+        /// The imports of the last plugin, by its first address. Finding them passes over tens of thousands of relocations.
+        static LAST: Mutex<(usize, Vec<(&CStr, u64)>)> = Mutex::new((0, Vec::new()));
+        let Some(image) = super::image::Image::holding(address) else { return false };
+        let mut last = LAST.lock();
+        if last.0 != image.start() {
+            *last = (image.start(), image.imports().unwrap_or_default());
+        }
+        let slots = last.1.iter().filter(|(name, _)| *name == self.name);
         // SAFETY: `new`'s caller vouches for the replacement, and we have the turn.
-        super::image::Image::holding(address)
-            .is_some_and(|image| unsafe { image.redirect(self.name, replace) })
+        slots.filter(|slot| unsafe { image.redirect(**slot, replace) }).count() > 0
     }
 
     #[cfg(not(target_os = "linux"))]
