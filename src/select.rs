@@ -4,7 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::Result;
-use pjrt::__command::{applies_to, lacks_hardware, requested_platforms};
+use pjrt::__command::{applies_to, has_hardware, is_for_other_machine, requested_platforms};
+use pjrt::trial::{Outcome, Trial};
 use pjrt::{ErrorKind, Options, PluginSource};
 
 use crate::cli::Selection;
@@ -22,6 +23,12 @@ fn is_path(plugin: &OsStr) -> bool {
     let extension = Path::new(plugin).extension().unwrap_or_default().to_ascii_lowercase();
     plugin.as_encoded_bytes().contains(&b'/')
         || ["so", "dylib", "dll", "json", "whl"].iter().any(|known| extension == *known)
+}
+
+/// Returns whether `Client::auto` would pass over a plugin. Where only the plugin can tell, it is tried in a child.
+fn is_passed_over(source: &PluginSource) -> bool {
+    let fails = || matches!(Trial::new(source).run(), Ok(Outcome::Failed(error)) if is_for_other_machine(source, &error));
+    has_hardware(source).map_or_else(fails, |is_here| !is_here)
 }
 
 impl Selection {
@@ -53,9 +60,11 @@ impl Selection {
     pub fn named_or_best(&self) -> Result<Vec<Choice>> {
         let mut choices = self.choices()?;
         if self.plugins.is_empty() {
+            // As in `Client::auto`, the last is taken if all the others are passed over.
+            let last = choices.len() - 1;
             let usable =
-                |choice: &Choice| choice.requested || !choice.source.as_ref().is_ok_and(lacks_hardware);
-            choices = vec![choices.swap_remove(choices.iter().position(usable).unwrap_or(0))];
+                |choice: &Choice| choice.requested || !choice.source.as_ref().is_ok_and(is_passed_over);
+            choices = vec![choices.swap_remove(choices[..last].iter().position(usable).unwrap_or(last))];
         }
         Ok(choices)
     }

@@ -1,10 +1,12 @@
 //! The limits under which a helper process compiles.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Limits for compiling in a helper process, where a crash or a hang of the compiler is an ordinary error.
 ///
-/// The helper is this same program, so `main` must start with [`trial::hook`](crate::trial::hook). Give this to
+/// The helper is this same program if its `main` starts with [`trial::hook`](crate::trial::hook), and otherwise the
+/// `pjrt` command on the `PATH`; [`helper`](Self::helper) names another. Give this to
 /// [`ClientBuilder::isolate_compiler`](crate::ClientBuilder::isolate_compiler) or
 /// [`CompileOptions::isolate_compiler`](crate::CompileOptions::isolate_compiler). `PJRT_ISOLATE_COMPILER=1`
 /// turns it on everywhere else, with the default limits.
@@ -31,12 +33,13 @@ use std::time::Duration;
 pub struct Isolation {
     pub(crate) timeout: Duration,
     pub(crate) max_memory: Option<u64>,
+    pub(crate) helper: Option<PathBuf>,
 }
 
 impl Isolation {
     /// Returns the default limits: ten minutes, and as much memory as the machine has.
     pub fn new() -> Self {
-        Self { timeout: Duration::from_secs(600), max_memory: None }
+        Self { timeout: Duration::from_secs(600), max_memory: None, helper: None }
     }
 
     /// Sets how long one compilation may take before it fails with
@@ -49,6 +52,14 @@ impl Isolation {
     /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory). It is checked every 10 ms, and needs Linux.
     pub fn max_memory(self, bytes: u64) -> Self {
         Self { max_memory: Some(bytes), ..self }
+    }
+
+    /// Sets the program that compiles, by its path or by its name on the `PATH`, in place of `PJRT_HELPER`.
+    ///
+    /// It is the `pjrt` command, or any program whose `main` starts with [`trial::hook`](crate::trial::hook). Unless it has
+    /// this version of the library, compiling fails with [`ErrorKind::Incompatible`](crate::ErrorKind::Incompatible).
+    pub fn helper(self, program: impl Into<PathBuf>) -> Self {
+        Self { helper: Some(program.into()), ..self }
     }
 }
 

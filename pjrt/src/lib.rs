@@ -101,7 +101,6 @@ mod options;
 mod progress;
 mod proto;
 mod shape;
-mod sharding;
 mod stats;
 mod text;
 mod version;
@@ -110,11 +109,12 @@ pub use element::{Element, ElementType};
 pub use error::{Code, Error, ErrorKind, Result};
 pub use isolation::Isolation;
 pub use options::{Attributes, Options, Value};
+#[doc(inline)]
+pub use pjrt_stablehlo::Sharding;
 /// The C declarations, for [`Plugin::raw_extension`].
 #[doc(no_inline)]
 pub use pjrt_sys as sys;
 pub use shape::{Layout, Shape};
-pub use sharding::Sharding;
 pub use stats::{Stats, stats};
 pub use version::ApiVersion;
 
@@ -178,6 +178,7 @@ pub use task::{Task, wait_interruptibly};
 mod cache;
 mod executable;
 pub mod ffi;
+mod isolate;
 
 pub use cache::{CompilationCache, ExecutableCache};
 pub use executable::{
@@ -192,7 +193,6 @@ pub mod ext;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
-mod isolate;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
 #[cfg(feature = "safetensors")]
@@ -215,7 +215,8 @@ pub mod __command {
     pub use crate::options::known::applies_to;
     pub use crate::plugin::cuda::data_folder as cuda_data_folder;
     pub use crate::plugin::discover::{requested_platforms, searched_places};
-    pub use crate::plugin::source::{lacks_hardware, problem_with};
+    pub use crate::plugin::hardware::{has_hardware, is_for_other_machine, lacks_hardware};
+    pub use crate::plugin::source::problem_with;
     pub use crate::plugin::{probing, tpu};
     pub use crate::program::read_file;
     pub use crate::progress::Phase;

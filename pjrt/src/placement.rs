@@ -5,7 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::sharding::{shard_range, unravel};
+use pjrt_stablehlo::sharding::{shard_range, unravel};
+
 use crate::{Client, Device, Error, ErrorKind, Memory, Result, Shape};
 
 /// Describes how an [`Array`](crate::array::Array) is cut into shards, and which devices hold each.

@@ -1,8 +1,8 @@
 //! Tries a plugin in a throw-away child process.
 //!
 //! A plugin can still `exit()` on a flag that it does not know, or crash in a driver. A trial finds
-//! that out at no risk to this process. The child is this same program, so its `main` must start
-//! with [`hook`].
+//! that out at no risk to this process. The child is this same program if its `main` starts with [`hook`], and
+//! otherwise the `pjrt` command on the `PATH`. [`Trial::helper`] names another.
 //!
 //! ```no_run
 //! use pjrt::trial::{self, Outcome, Trial};
@@ -19,26 +19,34 @@
 //! ```
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::panic::Location;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::isolate::helper_program::{HelperProgram, IS_HOOKED};
 use crate::isolate::supervisor::{Child, ChildMessage};
 use crate::isolate::{self, Role, child, wire};
 pub use crate::isolate::{Crash, Ending, StackFrame};
+use crate::process::library::is_in_program;
 use crate::progress::Phase;
-use crate::{ApiVersion, Error, ErrorKind, Options, PluginSource, Result};
-
-static HOOKED: AtomicBool = AtomicBool::new(false);
+use crate::{ApiVersion, Error, Options, PluginSource, Result};
 
 /// Lets this program serve as its own child process; call it first in `main`.
 ///
 /// In a trial's child, or a helper that [compiles](crate::Isolation), it does that work and ends the process.
-/// Otherwise it returns at once.
+/// Otherwise it returns at once. A call from a shared library, such as an extension module, does nothing, since
+/// the program that loaded it would not make the call again as a child.
+#[track_caller]
 pub fn hook() {
-    HOOKED.store(true, Ordering::Relaxed);
-    isolate::compiler_hook();
+    // The location is a constant in the caller's own file.
+    if !is_in_program(std::ptr::from_ref(Location::caller()).cast()) {
+        return;
+    }
+    IS_HOOKED.store(true, Ordering::Relaxed);
+    isolate::compiler::serve();
     if let Some(request) = child::begin::<Attempt>() {
         child::finish::<Attempt>(&attempt(request).map_err(Into::into));
     }
@@ -108,6 +116,7 @@ pub struct Trial {
     options: Options,
     topology: Option<String>,
     timeout: Duration,
+    helper: Option<PathBuf>,
 }
 
 /// The result of a [`Trial`]. The child has ended, so the hardware is free again.
@@ -142,6 +151,7 @@ impl Trial {
             options: Options::new(),
             topology: None,
             timeout: Duration::from_secs(60),
+            helper: None,
         }
     }
 
@@ -160,9 +170,14 @@ impl Trial {
         Self { timeout, ..self }
     }
 
+    /// Sets the program that makes the attempt, as [`Isolation::helper`](crate::Isolation::helper) does.
+    pub fn helper(self, program: impl Into<PathBuf>) -> Self {
+        Self { helper: Some(program.into()), ..self }
+    }
+
     /// Runs the trial in a child process, and blocks until that has ended.
     ///
-    /// An `Err` means that there was no trial, as when `main` lacks [`hook`].
+    /// An `Err` means that there was no trial, as when there is no helper, or it has another version.
     pub fn run(&self) -> Result<Outcome> {
         self.__run_observed(|_, _| {}, |_| {})
     }
@@ -175,22 +190,21 @@ impl Trial {
         mut loaded: impl FnMut(ApiVersion, Vec<String>),
         mut logged: impl FnMut(&str),
     ) -> Result<Outcome> {
-        if !HOOKED.load(Ordering::Relaxed) {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "this program cannot run a trial, since it has no hook",
-            )
-            .advise("Call pjrt::trial::hook() at the top of main."));
-        }
+        let helper = HelperProgram::choose(self.helper.as_deref())
+            .map_err(|error| error.context("cannot run a trial"))?;
         let (source, options) = ((&self.source).into(), wire::Values::new(self.options.iter()));
         let request = Request { source, options, topology: self.topology.clone() };
         let patience = self.timeout.saturating_add(self.source.wait);
-        let ended = Child::<Attempt>::spawn(|_| {})?.run(&request, patience, &mut |news| match news {
-            ChildMessage::Log(line) => logged(line),
-            ChildMessage::Message(Loaded { major, minor, extensions }) => {
-                loaded(ApiVersion::new(major, minor), extensions)
-            }
-        })?;
+        let ended = Child::<Attempt>::spawn_helper(&helper, |_| {})?.run(
+            &request,
+            patience,
+            &mut |news| match news {
+                ChildMessage::Log(line) => logged(line),
+                ChildMessage::Message(Loaded { major, minor, extensions }) => {
+                    loaded(ApiVersion::new(major, minor), extensions)
+                }
+            },
+        )?;
         Ok(match ended {
             Err(crash) => Outcome::Crashed(crash),
             Ok(Err(error)) => Outcome::Failed(error.into_error()),

@@ -107,7 +107,8 @@ impl Api {
         let function = self.slot::<F>()?;
         Phase::Calling(F::NAME).begin();
         // SAFETY: the slot lay inside the plugin's table. For the arguments, see the top of this file.
-        Ok(unsafe { function(args) })
+        unsafe { probing::catching(function, args) }
+            .map_err(|exception| Stop::Fail(format!("{} threw {exception}", F::NAME)))
     }
 
     pub fn slot<F: Function<Table = PJRT_Api>>(&self) -> Probed<unsafe extern "C" fn(*mut F) -> F::Output> {

@@ -166,6 +166,15 @@ impl Session {
         Ok(())
     }
 
+    /// [`expect_output`](Self::expect_output) for a probe of something else. A result that is wrong in a plain run too is not its fault.
+    pub fn expect_usual_output(&self, output: Buffer) -> Probed {
+        let plain = Self { api: Api::new(self.api.table), facts: self.facts.clone(), ..*self };
+        match self.expect_output(output) {
+            Err(Stop::Fail(_)) if matches!(plain.run(plain.compile(PROGRAM)?), Err(Stop::Fail(_))) => Ok(()),
+            checked => checked,
+        }
+    }
+
     /// Runs [`PROGRAM`], and checks its result.
     pub fn run(&self, executable: Loaded) -> Probed {
         self.expect_output(self.execute(executable, &[self.input()?])?)

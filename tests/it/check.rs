@@ -63,7 +63,7 @@ fn the_cpu_plugin_ignores_the_host_layout() {
     assert_eq!(with(&report, "skipped"), "topology.compile topology.code-size serialization.topology");
     assert_eq!(
         report["counts"],
-        json!({"pass": 75, "fail": 9, "crash": 4, "unimplemented": 8, "skipped": 3})
+        json!({"pass": 77, "fail": 9, "crash": 4, "unimplemented": 8, "skipped": 3})
     );
 }
 
@@ -184,7 +184,8 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("quirk wrong deleted-is-ready", "event.deleted-buffer", "deleted buffer"),
     ("quirk wrong event-code-lost", "event.host-made", "UNKNOWN"),
     ("quirk wrong miscompiles", "executable.run", "negation"),
-    ("fail-work PJRT_LoadedExecutable_Execute 13", "executable.run", "the work failed"),
+    ("fail-work PJRT_LoadedExecutable_Execute 13", "executable.execute", "the work failed"),
+    ("fail PJRT_Client_Compile 13", "executable.compile", "INTERNAL"),
     ("quirk wrong output-types-lost", "executable.outputs", "OutputElementTypes"),
     ("quirk wrong output-dimensions", "executable.outputs", "is [5], not [4]"),
     ("quirk wrong no-replicas", "executable.devices", "NumReplicas"),
@@ -219,6 +220,14 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("quirk wrong argument-size-unchecked", "error.argument-size", "crashed with SIGABRT"),
     ("quirk wrong argument-type-unchecked", "error.argument-type", "accepted an s32[4]"),
 ];
+
+#[test]
+fn a_wrong_result_skips_only_the_probes_that_need_a_right_one() {
+    let report = run(&mut check(&conforming(&["quirk wrong miscompiles"]), &["--json"])).exits(1).json();
+    assert_eq!(with(&report, "fail"), "executable.run");
+    let needs_values = |name: &str| name.starts_with("compiler.") || name == "serialization.executable";
+    assert!(with(&report, "skipped").split(' ').all(needs_values), "{report:#}");
+}
 
 #[test]
 fn each_fault_of_the_fake_is_found_and_every_probe_finds_one() {

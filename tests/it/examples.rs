@@ -1,8 +1,6 @@
 //! The programs in examples/, and the library's trial hook, which needs a `main` of its own.
 
-use crate::support::{
-    Fake, assert_contains, assert_error, cpu, example, file_url, install, run, run_together, scratch,
-};
+use crate::support::{Fake, assert_contains, example, file_url, install, run, run_together, scratch};
 
 #[test]
 fn the_readmes_program_runs() {
@@ -153,13 +151,4 @@ fn a_trial_gives_each_outcome_as_a_value() {
             .env("PJRT_NAMES_AND_LIBRARY_PATHS", format!("fake:{}", fake.path().display())));
         assert_contains(ran.exits(0).stdout, &["carrying on without fake", words]);
     }
-}
-
-#[test]
-fn a_trial_without_the_hook_is_refused() {
-    assert_error(
-        pjrt::trial::Trial::new(cpu().source()).run(),
-        pjrt::ErrorKind::Unsupported,
-        &["pjrt::trial::hook()"],
-    );
 }

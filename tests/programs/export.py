@@ -30,7 +30,7 @@ from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
-NOT_HLO = {"dense_resource", "quantized", "remainder_by_zero"}
+NOT_HLO = {"dense_resource", "index_attribute", "quantized", "remainder_by_zero"}
 
 
 def array(*dims: int) -> Array:

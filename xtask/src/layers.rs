@@ -25,6 +25,7 @@ pub fn check() -> Result<()> {
         "benches",
         "pjrt",
         "pjrt-jax",
+        "pjrt-stablehlo",
         "pjrt-sys",
         "src",
         "tests",

@@ -5,7 +5,8 @@
 
 use std::cmp::Reverse;
 
-use crate::sharding::unravel;
+use pjrt_stablehlo::sharding::unravel;
+
 use crate::{DeviceDescription, Error, Result};
 
 const RING_OF_4: &[usize] = &[0, 1, 3, 2];

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use pjrt_stablehlo::sharding::unravel;
+
 use super::{PartitionSpec, Placement, device_order};
 use crate::backend::Quirks;
-use crate::sharding::unravel;
 use crate::{Client, Device, DeviceAssignment, DeviceDescription, Error, ErrorKind, Result, Topology};
 
 const MAX_AXES: usize = 64;

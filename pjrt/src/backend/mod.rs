@@ -56,11 +56,21 @@ pub(crate) fn means_out_of_memory(message: &str) -> bool {
     ["Out of memory allocating ", "cannot allocate "].into_iter().any(follows_with_size)
 }
 
+/// Whether a message is a plugin's report that the machine has none of its devices: Tenstorrent's, or that of XLA's GPU client.
+pub(crate) fn means_no_devices(message: &str) -> bool {
+    ["No chips detected", "No visible GPU devices"].iter().any(|words| message.contains(words))
+}
+
 /// What a plugin needs in order to make a client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Hardware {
     TpuChips,
     NvidiaDriver,
+    /// A driver that makes one of these files, or a simulator that one of these variables names.
+    Driver {
+        files: &'static [&'static str],
+        variables: &'static [&'static str],
+    },
 }
 
 impl Hardware {
@@ -69,6 +79,11 @@ impl Hardware {
         match platform {
             "tpu" => Some(Self::TpuChips),
             "cuda" => Some(Self::NvidiaDriver),
+            "rocm" => Some(Self::Driver { files: &["/dev/kfd", "/dev/dxg"], variables: &[] }),
+            "tt" => Some(Self::Driver {
+                files: &["/dev/tenstorrent"],
+                variables: &["TT_METAL_MOCK_CLUSTER_DESC_PATH", "TT_METAL_SIMULATOR"],
+            }),
             _ => None,
         }
     }

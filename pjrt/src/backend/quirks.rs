@@ -101,6 +101,8 @@ quirks! { |plugin|
     /// The plugin unescapes Shardy's attributes as C, and crashes on a mesh or an axis whose name has a backslash or is not
     /// ASCII. Seen on the CPU plugin, and not in JAX 0.12.2.
     crashes_on_escaped_mesh_names: plugin.cpu && plugin.before(82),
+    /// The plugin aborts on a parameter of `main` whose sharding is manual. Seen on the CPU plugin.
+    aborts_on_manual_parameter: plugin.cpu,
     /// The plugin aborts on the 64-bit instruction ids of recent HLO protos. Seen on libtpu 0.0.19, of API 0.73.
     aborts_on_wide_instruction_ids: plugin.before(81),
     /// The plugin needs a client to compile, and does not say so. Seen on the CPU plugin.

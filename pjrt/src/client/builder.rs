@@ -203,6 +203,7 @@ fn explain(plugin: &Plugin, error: Error) -> Error {
         Some(Hardware::NvidiaDriver) if error.kind() == ErrorKind::Plugin && !cuda::has_driver() => error
             .explain(ErrorKind::NoDevices, "this machine has no NVIDIA driver")
             .advise("Run on a machine with a GPU and its driver. A container needs `--gpus all`."),
-        _ => error,
+        Some(Hardware::NvidiaDriver) => error,
+        _ => crate::plugin::hardware::explain_no_devices(error),
     }
 }

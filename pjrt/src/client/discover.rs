@@ -1,8 +1,8 @@
 //! Making a client by a platform's name, or for the best platform that is found.
 
 use crate::plugin::discover;
-use crate::plugin::source::lacks_hardware;
-use crate::{Client, ErrorKind, Plugin, PluginSource, Result};
+use crate::plugin::hardware::{is_for_other_machine, lacks_hardware};
+use crate::{Client, Plugin, PluginSource, Result};
 
 impl Client {
     /// Creates a client of the plugin with this name, with default options. It never falls back to another.
@@ -14,12 +14,12 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// If the plugin is not installed, the error is [`ErrorKind::NotFound`] and says how to install it.
+    /// If the plugin is not installed, the error is [`NotFound`](crate::ErrorKind::NotFound) and says how to install it.
     pub fn cpu() -> Result<Self> {
         Self::new("cpu")
     }
 
-    /// Creates a client of libtpu. Without TPU chips this fails with [`ErrorKind::NoDevices`].
+    /// Creates a client of libtpu. Without TPU chips this fails with [`NoDevices`](crate::ErrorKind::NoDevices).
     pub fn tpu() -> Result<Self> {
         Self::new("tpu")
     }
@@ -32,6 +32,7 @@ impl Client {
     /// Creates a client of the first platform that `JAX_PLATFORMS` or `PJRT_DEVICE` names, or else of the
     /// first of [`PluginSource::preferred`] whose hardware is here.
     ///
+    /// A plugin that finds no devices is passed over, and so is one whose vendor's libraries are missing.
     /// An accelerator that is here but does not start is an error: it is not traded for the CPU.
     pub fn auto() -> Result<Self> {
         if let Some(name) = discover::requested_platforms()?.first() {
@@ -40,8 +41,8 @@ impl Client {
         let mut sources = PluginSource::preferred()?;
         let last = sources.pop().expect("an empty list is an error");
         for source in sources.iter().filter(|source| !lacks_hardware(source)) {
-            match source.load()?.client().build() {
-                Err(error) if error.kind() == ErrorKind::NoDevices => {
+            match source.load().and_then(|plugin| plugin.client().build()) {
+                Err(error) if is_for_other_machine(source, &error) => {
                     tracing::info!(%error, "trying the next platform")
                 }
                 result => return result,

@@ -164,10 +164,6 @@ impl ElementType {
         Self::ALL.iter().copied().find(|element_type| element_type.facts().xla == number)
     }
 
-    pub(crate) fn to_xla(self) -> i32 {
-        self.facts().xla
-    }
-
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|known| known.facts().name.eq_ignore_ascii_case(name))
     }
@@ -205,5 +201,16 @@ impl std::str::FromStr for ElementType {
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.facts().name)
+    }
+}
+
+#[test]
+fn the_reader_knows_each_type_by_the_same_name_and_number() {
+    for each in ElementType::ALL {
+        let read = pjrt_stablehlo::ElementType::from_mlir(&each.to_mlir()).unwrap();
+        assert_eq!(
+            (ElementType::from_xla(read.to_xla()), read.bits().div_ceil(8)),
+            (Some(*each), each.bytes())
+        );
     }
 }

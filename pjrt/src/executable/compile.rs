@@ -120,9 +120,7 @@ impl Client {
         )?;
         let _span = tracing::info_span!("pjrt.compile", bytes = program.code().len()).entered();
         let compile = |resolved: &Resolved| match &isolated {
-            Some(Isolated { helpers, limits }) => {
-                helpers.compile_for_client(self, &program, resolved, limits)
-            }
+            Some(isolated) => isolated.compile_for_client(self, &program, resolved),
             None => self.mapping_code(|| self.compile_here(&program, resolved)),
         };
         match &options.cache {
@@ -211,9 +209,7 @@ impl Topology {
         let options = self.resolve(&program, options)?;
         let _span = tracing::info_span!("pjrt.compile", bytes = program.code().len()).entered();
         match isolated {
-            Some(Isolated { helpers, limits }) => {
-                helpers.compile_for_topology(self, &program, &options, &limits)
-            }
+            Some(isolated) => isolated.compile_for_topology(self, &program, &options),
             None => self.compile_here(&program, options),
         }
     }

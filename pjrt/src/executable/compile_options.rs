@@ -219,13 +219,13 @@ impl CompileOptions {
             .advise("Turn off parameter_is_tupled_arguments."));
         }
 
-        let (assigned, sharded_over) = (given.assignment.as_ref(), program.summary.sharded_over);
+        let (assigned, sharded_over) = (given.assignment.as_ref(), program.sharded_over());
         let replicas = given.replicas.or(assigned.map(|all| all.replicas.into()));
-        let replicas = replicas.or(program.summary.declared_replicas).unwrap_or(1);
+        let replicas = replicas.unwrap_or(program.summary.replicas() as i64);
         let partitions = given.partitions.or(assigned.map(|all| all.partitions.into()));
         let partitions = partitions.or(sharded_over).unwrap_or(1);
         check_counts(replicas, partitions, sharded_over, destination.ids.len())?;
-        program.check_collectives(replicas, partitions)?;
+        program.check_collectives(replicas as u32, partitions as u32)?;
         let needs_shardy = program.uses_shardy;
         if sharded_over.is_some()
             && (given.spmd == Some(false) || needs_shardy && given.shardy == Some(false))

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use pjrt_stablehlo::Summary;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{Compiled, RunOptions};
-use crate::summary::Summary;
 use crate::{Error, Result, proto};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,8 +40,8 @@ impl HostCalls {
     /// For a plugin that gives no optimised program. Its partitioner may have added collectives.
     pub fn declared(summary: &Summary, partitions: usize) -> Self {
         Self {
-            sends: summary.host_sends.clone(),
-            recvs: summary.host_recvs.clone(),
+            sends: summary.host_sends().clone(),
+            recvs: summary.host_recvs().clone(),
             targets: summary.custom_call_targets().iter().cloned().collect(),
             has_collectives: partitions > 1 || !summary.collectives().is_empty(),
         }

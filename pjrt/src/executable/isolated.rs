@@ -1,40 +1,14 @@
 //! Decides whether a program is compiled in a helper process.
 
-use std::sync::OnceLock;
-
-use super::compile_options::Resolved;
-use super::{Compiled, Executable};
+use crate::isolate::helper_program::HelperProgram;
 use crate::plugin::load::reading_environment;
-use crate::program::Prepared;
-use crate::{Client, CompileOptions, Error, ErrorKind, Isolation, Result, Topology};
+use crate::{Client, CompileOptions, Error, ErrorKind, Isolation, Result};
 
 pub(crate) const VARIABLE: &str = "PJRT_ISOLATE_COMPILER";
 
-/// Set by `trial::hook`, without which this program cannot be its own helper.
-pub(crate) static HELPERS: OnceLock<&'static dyn Helpers> = OnceLock::new();
-
-/// The processes that compile for this one.
-pub(crate) trait Helpers: Sync {
-    fn compile_for_client(
-        &self,
-        client: &Client,
-        program: &Prepared<'_>,
-        options: &Resolved,
-        limits: &Isolation,
-    ) -> Result<Executable>;
-
-    fn compile_for_topology(
-        &self,
-        topology: &Topology,
-        program: &Prepared<'_>,
-        options: &Resolved,
-        limits: &Isolation,
-    ) -> Result<Compiled>;
-}
-
 /// The way to compile one program in a helper.
 pub(crate) struct Isolated {
-    pub helpers: &'static dyn Helpers,
+    pub helper: HelperProgram,
     pub limits: Isolation,
 }
 
@@ -52,10 +26,11 @@ impl Isolated {
             None if reading_environment(is_set)? => Isolation::new(),
             None => return Ok(None),
         };
-        let helpers = *HELPERS.get().ok_or_else(|| {
-            cannot_isolate("this program has no hook").advise("Call pjrt::trial::hook() at the top of main.")
-        })?;
-        Ok(Some(Self { helpers, limits }))
+        let helper = HelperProgram::choose(limits.helper.as_deref());
+        Ok(Some(Self {
+            helper: helper.map_err(|error| error.context("the compiler cannot be isolated"))?,
+            limits,
+        }))
     }
 
     pub fn for_client(client: &Client, options: &CompileOptions) -> Result<Option<Self>> {

@@ -1,5 +1,6 @@
 //! A program's outline: the facts that the checks of its runs need.
 
+use pjrt_stablehlo::Value;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,6 @@ use super::OptimizedProgram;
 use super::compile_options::Resolved;
 use super::host_calls::HostCalls;
 use crate::program::Prepared;
-use crate::summary::Value;
 use crate::{Error, ErrorKind, Result, proto};
 
 /// The part of a program that describes its parameters and outputs. It is saved with an executable, since asking
@@ -57,7 +57,7 @@ impl Declared {
         let summary = &program.summary;
         let value = |value: &Value| DeclaredValue {
             name: value.name().map(str::to_owned),
-            dims: value.shape().filter(|_| summary.partitions() > 1).map(|shape| shape.dims().to_vec()),
+            dims: value.tensor().filter(|_| summary.partitions() > 1).map(|whole| whole.dims().to_vec()),
         };
         let [parameters, results] =
             [summary.parameters(), summary.results()].map(|all| all.iter().map(value).collect());
@@ -110,7 +110,8 @@ impl Input<'_> {
 
 /// Writes the signature that the source declares as an optimised program would have it.
 fn module_of(program: &Prepared<'_>, options: &Resolved, partitions: usize) -> Result<proto::Module> {
-    let (parameters, results) = program.summary.signature.as_ref().ok_or_else(unreadable)?;
+    let summary = Some(&program.summary).filter(|summary| summary.has_signature()).ok_or_else(unreadable)?;
+    let (parameters, results) = (summary.parameters(), summary.results());
     let on_device = |noun: &str, values: &[Value], propagates: &[bool]| {
         let describe = |(index, value): (usize, &Value)| {
             let may_be_sharded = propagates.get(index).or(propagates.first()) == Some(&true);

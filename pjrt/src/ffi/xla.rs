@@ -8,6 +8,7 @@ use pjrt_sys::{
     XLA_FFI_Error_Create_Args, XLA_FFI_Error_Destroy_Args, XLA_FFI_Error_GetDetails_Args,
 };
 
+use crate::raw::exception::catching;
 use crate::raw::extension::copy_table;
 use crate::{Error, ErrorKind, Result};
 
@@ -47,8 +48,10 @@ impl Xla {
             let message = format!("the plugin's XLA FFI {major}.{minor} has no {}", F::NAME);
             return Err(Error::new(ErrorKind::Unsupported, message).advise("A newer plugin may have it."));
         };
-        // SAFETY: the caller vouches for `args`, and the error is ours.
-        match unsafe { self.take_error(function(args)) } {
+        // SAFETY: the caller vouches for `args`.
+        let error = unsafe { catching(function, args) }.map_err(|exception| exception.into_error(F::NAME))?;
+        // SAFETY: the error is ours.
+        match unsafe { self.take_error(error) } {
             Some(text) => Err(Error::new(ErrorKind::Plugin, format!("{} failed: {text}", F::NAME))),
             None => Ok(()),
         }
@@ -72,9 +75,7 @@ impl Xla {
     pub unsafe fn succeeds<F: XlaCall>(&self, args: &mut F) -> bool {
         // SAFETY: the caller vouches for `args`, and the error is ours.
         F::slot(&self.0).is_some_and(|function| unsafe {
-            let error = function(args);
-            self.free(error);
-            error.is_null()
+            catching(function, args).inspect(|error| self.free(*error)).is_ok_and(|error| error.is_null())
         })
     }
 

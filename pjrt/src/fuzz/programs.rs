@@ -1,5 +1,6 @@
 //! The parsers of programs, their options, their signatures and their saved form.
 
+use pjrt_stablehlo::Summary;
 use prost::Message;
 
 use crate::ApiVersion;
@@ -8,7 +9,6 @@ use crate::executable::compile_options::Destination;
 use crate::executable::saved::{self, Target};
 use crate::executable::signature::Signature;
 use crate::program::{Compiler, Format};
-use crate::summary::Summary;
 use crate::{CompileOptions, DeviceAssignment, Program, proto};
 
 /// A plugin for which every check is made, and everything rewritten.
@@ -37,9 +37,7 @@ fn resolve(program: &[u8], options: &CompileOptions) {
     let build = proto::CompileOptions::decode(&*resolved.bytes).unwrap().build.unwrap();
     let (replicas, partitions) = (build.replicas.unwrap(), build.partitions.unwrap());
     assert!(
-        replicas >= 1
-            && partitions >= 1
-            && program.summary.sharded_over.is_none_or(|count| count == partitions)
+        replicas >= 1 && partitions >= 1 && program.sharded_over().is_none_or(|count| count == partitions)
     );
     assert_eq!(build.assignment.is_none(), resolved.portable);
     let Some(assignment) = build.assignment else { return };
@@ -56,7 +54,8 @@ pub fn program(data: &[u8]) {
             assert!(!str::from_utf8(prepared.code()).unwrap().contains(['\0', '\r']));
         }
         let rewritten = Program::from(prepared.code());
-        if let Ok(summary) = original.summary() {
+        if original.summary().is_ok() {
+            let summary = &prepared.summary;
             let again = rewritten.prepare(&COMPILER).unwrap();
             assert!(again.code() == prepared.code() || prepared.format == Format::Text);
             let shown = |summary: &Summary| {
@@ -70,7 +69,7 @@ pub fn program(data: &[u8]) {
                     )
                 )
             };
-            assert_eq!(shown(&again.summary), shown(&summary));
+            assert_eq!(shown(&again.summary), shown(summary));
             for value in summary.parameters().iter().chain(summary.results()) {
                 drop((value.sharding(), value.on_device(summary.partitions(), false)));
             }

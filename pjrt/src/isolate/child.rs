@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::crash::Suspect;
-use super::{Frame, Role, marker};
+use super::{Frame, Role, VERSION, marker};
 use crate::progress::{self, Phase};
 
 static PARENT: OnceCell<Mutex<UnixStream>> = OnceCell::new();
@@ -70,6 +70,7 @@ fn read<R: Role>(reader: &mut impl BufRead) -> Option<(R::Request, Vec<Vec<u8>>)
                 bytes.pop();
                 attachments.push(bytes);
             }
+            Frame::Version(_) => write::<(), ()>(&Frame::Version(VERSION.into()), &[]),
             Frame::Phase(..) | Frame::Message(()) => return None,
         }
     }

@@ -117,8 +117,8 @@ fn fault_of_program(suspect: Suspect, ending: Ending) -> Option<&'static str> {
              loops' conditions, or allow it more time."
         }
         (Suspect::ProgramBeingRun, Ending::Signal(SIGSEGV | SIGABRT | SIGTRAP | SIGFPE)) => {
-            "the program does something that the plugin does not check. Look at its custom calls, its \
-             collectives and the sizes of its arrays."
+            "a bug in a custom call's handler or in the code that the compiler made, or a value that the plugin does \
+             not check, such as a dynamic size. Run the program's parts by themselves to find which."
         }
         (Suspect::Call, Ending::Signal(SIGSEGV | SIGABRT | SIGTRAP | SIGFPE)) => {
             "the plugin does not expect this call, or does not check its arguments. Tell its makers."
@@ -131,12 +131,20 @@ fn fault_of_program(suspect: Suspect, ending: Ending) -> Option<&'static str> {
 }
 
 fn likely_cause(suspect: Suspect, ending: Ending, words: &str) -> &'static str {
-    let said = |any: &[&str]| any.iter().any(|phrase| words.contains(phrase));
+    // A child that was killed has no last words about that. A slow compiler, for one, suggests XLA_FLAGS.
+    let has_died = matches!(ending, Ending::Signal(_) | Ending::Exit(_));
+    let said = |any: &[&str]| has_died && any.iter().any(|phrase| words.contains(phrase));
     if said(&["Termination timeout"]) {
         return "a device did not reach a collective in time, because it was slow or took another branch. If it was \
                 slow, raise XLA_FLAGS=--xla_cpu_collective_call_terminate_timeout_seconds=N, or leave it out.";
     }
-    if said(&["XLA_FLAGS", "Couldn't interpret value", "Flag parsing failed"]) {
+    if said(&[
+        "flag in XLA_FLAGS",
+        "flags in XLA_FLAGS",
+        "variable XLA_FLAGS",
+        "Couldn't interpret value",
+        "Flag parsing failed",
+    ]) {
         return "XLA_FLAGS has a flag or a value that this plugin does not take. Correct it or unset it.";
     }
     if said(&["host_bounds"]) {
@@ -160,7 +168,7 @@ fn likely_cause(suspect: Suspect, ending: Ending, words: &str) -> &'static str {
             "it is waiting for a driver, a metadata server or another host. Check those, or allow it more time."
         }
         Ending::MemoryLimit(_) => "the limit is too low for this plugin. Allow it more memory.",
-        Ending::Exit(_) => "it refused a setting. Check XLA_FLAGS, LIBTPU_INIT_ARGS and its other variables.",
+        Ending::Exit(_) => "it gave up of its own accord. Its last words, or its whole log, may say why.",
         Ending::Signal(libc::SIGKILL) => {
             "the kernel killed it for want of memory, or somebody else did. See `dmesg`."
         }
@@ -198,4 +206,24 @@ impl fmt::Display for Crash {
         }
         write!(f, "\nLikely cause: {}", self.likely_cause)
     }
+}
+
+#[test]
+fn a_setting_is_blamed_only_when_the_plugin_has_refused_it() {
+    let alarm =
+        "Very slow compile? If you want to file a bug, run with envvar XLA_FLAGS=--xla_dump_to=/tmp/foo";
+    let endings = [
+        Ending::Timeout(Duration::ZERO),
+        Ending::MemoryLimit(1),
+        Ending::Signal(libc::SIGSEGV),
+        Ending::Exit(1),
+    ];
+    for (ending, words) in endings.into_iter().flat_map(|ending| [(ending, alarm), (ending, "")]) {
+        let cause = likely_cause(Suspect::ProgramBeingCompiled, ending, words);
+        assert!(!cause.contains("XLA_FLAGS") && !cause.contains("malformed"), "{ending:?}: {cause}");
+    }
+    assert!(
+        likely_cause(Suspect::Plugin, Ending::Exit(1), "Unknown flag in XLA_FLAGS: --a")
+            .contains("XLA_FLAGS")
+    );
 }

@@ -1,12 +1,13 @@
-//! Runs this program again as a child process, and turns the child's death into a value.
+//! Runs this program again, or a helper, as a child process, and turns the child's death into a value.
 //!
 //! Trials, isolated compilation and the `pjrt` command all use it. The child's standard input is a socket, which
 //! carries a line of JSON for each [`Frame`]. Its standard output and error are left to the plugin.
 
 pub mod child;
-mod compiler;
+pub(crate) mod compiler;
 mod crash;
 pub(crate) mod fatal_log;
+pub(crate) mod helper_program;
 mod lines;
 mod process;
 mod stack;
@@ -20,12 +21,14 @@ use std::os::unix::net::UnixStream;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use compiler::hook as compiler_hook;
 pub use crash::{Crash, Ending};
 pub use stack::StackFrame;
 
-/// One kind of child, and what passes between it and its parent. Both are the same program, so the types are
-/// free to change.
+/// What a parent and a helper must agree on. Raise the last number with any change to what passes between them.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
+
+/// One kind of child, and what passes between it and its parent. Both have the same [`VERSION`], so the types are
+/// free to change with it.
 pub trait Role {
     /// Tells it from the other kinds in its first argument.
     const NAME: &str;
@@ -44,6 +47,8 @@ fn marker<R: Role>() -> String {
 
 #[derive(Serialize, Deserialize)]
 enum Frame<Message, Body> {
+    /// The first frame to another program, which answers with its own. Its form never changes.
+    Version(String),
     Phase(String, crash::Suspect),
     Message(Message),
     /// This many raw bytes and a line feed follow. They belong to the next body.

@@ -3,8 +3,7 @@
 use std::fs;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use super::Ending;
 
@@ -22,13 +21,6 @@ impl Drop for Process {
             let _ = self.child.wait();
         }
     }
-}
-
-/// Returns a command that runs this program.
-pub(super) fn this_program() -> Command {
-    // The link still works if the program's file has been replaced.
-    let program = std::env::current_exe().ok().filter(|path| path.exists());
-    Command::new(program.unwrap_or_else(|| PathBuf::from("/proc/self/exe")))
 }
 
 impl Process {

@@ -4,15 +4,17 @@ use std::io;
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::crash::Suspect;
 use super::fatal_log::FatalLog;
+use super::helper_program::{HelperProgram, remedy};
 use super::lines::{Lines, readable};
-use super::process::{Process, this_program};
+use super::process::Process;
 use super::stack::Dump;
-use super::{Crash, Ending, Frame, Role, marker};
+use super::{Crash, Ending, Frame, Role, VERSION, marker};
 use crate::plugin::load::reading_environment;
 use crate::progress::Phase;
 use crate::{Error, ErrorKind, Result};
@@ -22,6 +24,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 const MEASURE_EVERY: Duration = Duration::from_millis(10);
 /// How long a child that has crashed, or is past its limits, may say nothing while it dumps its stack.
 const TIME_TO_DUMP: Duration = Duration::from_millis(500);
+/// How long another program may take to say which version it has.
+const TIME_TO_GREET: Duration = Duration::from_secs(20);
 const MAX_LOG_LINE: usize = 4096;
 
 /// A message from a child that is still running.
@@ -43,7 +47,7 @@ pub(super) struct Limits {
 /// A reply and its attachments, or how the child failed to give them.
 pub(super) type Answer<R> = Result<(<R as Role>::Reply, Vec<Vec<u8>>), Crash>;
 
-/// This same program, running in the role `R`. It dies with this value, and with the thread that started it.
+/// A program that is running in the role `R`. It dies with this value, and with the thread that started it.
 pub struct Child<R> {
     pub(super) process: Process,
     socket: UnixStream,
@@ -58,18 +62,60 @@ fn failed(cause: io::Error) -> Error {
 }
 
 impl<R: Role> Child<R> {
-    /// Starts the child. `configure` may add arguments and variables.
+    /// Starts this same program as the child. `configure` may add arguments and variables.
     pub fn spawn(configure: impl FnOnce(&mut Command)) -> Result<Self> {
+        Self::spawn_helper(&HelperProgram::This, configure)
+    }
+
+    /// Starts the child. Another program is asked for its version, and gets nothing else unless that is ours.
+    pub(crate) fn spawn_helper(
+        program: &HelperProgram,
+        configure: impl FnOnce(&mut Command),
+    ) -> Result<Self> {
         let spawn = || {
             let ((socket, their_socket), (log, their_log)) = (UnixStream::pair()?, io::pipe()?);
-            let mut command = this_program();
+            let mut command = program.command();
             command.arg(marker::<R>()).stdin(OwnedFd::from(their_socket));
             configure(command.stdout(their_log.try_clone()?).stderr(their_log));
             let (frames, log) =
                 (Lines::new(socket.try_clone()?.into(), usize::MAX), Lines::new(log.into(), MAX_LOG_LINE));
             Ok(Self { process: Process::new(command.spawn()?), socket, frames, log, role: PhantomData })
         };
-        reading_environment(|| spawn().map_err(failed))
+        match (reading_environment(|| Ok(spawn()))?, program) {
+            (started, HelperProgram::This) => started.map_err(failed),
+            (Ok(child), HelperProgram::Other(file)) => child.check_version(file),
+            (Err(cause), HelperProgram::Other(file)) => Err(Error::io("run the helper", file, cause)),
+        }
+    }
+
+    fn check_version(mut self, file: &Path) -> Result<Self> {
+        // If this fails the child has died, which the loop finds out.
+        let _ = Frame::<(), ()>::Version(VERSION.into()).write(&self.socket, &[]);
+        let (began, mut answer, mut last_words) = (Instant::now(), None, FatalLog::default());
+        while answer.is_none() && began.elapsed() < TIME_TO_GREET {
+            let has_ended = self.process.ending().map_err(failed)?.is_some();
+            let [has_frames, has_log] = readable([&self.frames, &self.log], MEASURE_EVERY);
+            if has_frames {
+                self.frames.read(|line| answer.replace(line).and(None));
+            }
+            if has_log {
+                self.log.read(|line| (last_words.hear(&String::from_utf8_lossy(&line)), None).1);
+            }
+            if has_ended && !(has_frames || has_log) {
+                break;
+            }
+        }
+        let problem = match answer.and_then(|line| serde_json::from_slice::<Frame<(), ()>>(&line).ok()) {
+            Some(Frame::Version(theirs)) if theirs == VERSION => return Ok(self),
+            Some(Frame::Version(theirs)) => {
+                format!("has version {theirs:.100?}, and this library has {VERSION:?}")
+            }
+            _ => last_words.into_lines().iter().take(1).fold(
+                "does not answer as a helper, so it is another program or an older one".to_owned(),
+                |problem, said| format!("{problem}. It said {said:?}"),
+            ),
+        };
+        Err(Error::new(ErrorKind::Incompatible, format!("the helper {file:?} {problem}")).advise(remedy()))
     }
 
     /// Makes one request, and waits for the child to end. It is killed if it sends nothing for `patience`.
@@ -192,6 +238,7 @@ impl<R: Role> Response<R> {
         match serde_json::from_slice(&line) {
             Ok(Frame::Phase(phase, suspect)) => (self.phase, self.suspect) = (phase, suspect),
             Ok(Frame::Message(message)) => on_news(ChildMessage::Message(message)),
+            Ok(Frame::Version(_)) => {}
             Ok(Frame::Body(reply)) => self.reply = Some(reply),
             Ok(Frame::Attachment(length)) => {
                 self.awaits_attachment = true;

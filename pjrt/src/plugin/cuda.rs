@@ -38,8 +38,8 @@ fn packages(plugin: &Path, site_packages: &[PathBuf]) -> Vec<PathBuf> {
         (Some(wanted), Some(own)) => own == wanted,
         (Some(wanted), None) => wanted < 13 || ALWAYS_APART.contains(&&*file_name(package)),
     };
-    let beside =
-        plugin.ancestors().nth(2).filter(|folder| folder.ends_with("jax_plugins")).and_then(Path::parent);
+    let is_namespace = |folder: &&Path| folder.ends_with("jax_plugins") || folder.ends_with("xla_plugins");
+    let beside = plugin.ancestors().nth(2).filter(is_namespace).and_then(Path::parent);
     let roots = beside.into_iter().chain(site_packages.iter().map(PathBuf::as_path));
     roots.flat_map(|root| entries(&root.join("nvidia"))).filter(fits).collect()
 }

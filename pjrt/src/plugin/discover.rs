@@ -133,19 +133,25 @@ fn packages(root: &Path, origin: Origin) -> Vec<PluginSource> {
     }
     let source = |library: &PathBuf| {
         let package = library.parent().map(file_name).unwrap_or_default();
-        let name = names::from_file(library).unwrap_or_else(|| package.trim_start_matches("xla_").to_owned());
-        PluginSource { version: package_version(root, &package), ..PluginSource::new(&name, library, origin) }
+        let of_jax = library.parent().filter(|package| package.starts_with(root.join("jax_plugins")));
+        let name = of_jax.and_then(names::from_package).or_else(|| names::from_file(library));
+        let name = name.unwrap_or_else(|| package.trim_start_matches("xla_").to_owned());
+        PluginSource {
+            version: package_version(root, &package, &name),
+            ..PluginSource::new(&name, library, origin)
+        }
     };
     libraries.iter().map(source).collect()
 }
 
 /// Reads the version from a folder name such as `jax_cuda12_pjrt-0.12.1.dist-info`.
-fn package_version(root: &Path, package: &str) -> Option<String> {
-    let jax_name = format!("jax_{}_pjrt", package.trim_start_matches("xla_"));
+fn package_version(root: &Path, package: &str, name: &str) -> Option<String> {
+    let known =
+        [package, &format!("jax_{}_pjrt", package.trim_start_matches("xla_")), &format!("jax_{name}_plugin")];
     entries(root).iter().find_map(|folder| {
         let folder = file_name(folder);
         let (distribution, version) = folder.strip_suffix(".dist-info")?.split_once('-')?;
-        (distribution == package || distribution == jax_name).then(|| version.to_owned())
+        known.contains(&distribution).then(|| version.to_owned())
     })
 }
 

@@ -7,7 +7,9 @@ use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 use pjrt_sys::PJRT_Api;
 
-use super::{Origin, PluginSource, cuda, discover, environment, inspect, interpose, names, open, tpu};
+use super::{
+    Origin, PluginSource, cuda, discover, environment, hardware, inspect, interpose, names, open, tpu,
+};
 use crate::backend::{Evidence, Identity, Quirks};
 use crate::process::signals::HostSignals;
 use crate::process::turn::{self, Failure};
@@ -203,9 +205,9 @@ fn initialize(api: &Api, opened: &Opened, source: &PluginSource) -> Result<(), F
                 Failure::Passing(error.advise("This may pass: try again."))
             }
             _ if error.kind() == ErrorKind::Incompatible => Failure::Lasting(error),
-            _ => Failure::Lasting(
+            _ => Failure::Lasting(hardware::explain_no_devices(
                 error.advise("Mend the cause and start a new process. `pjrt doctor` may say more."),
-            ),
+            )),
         }),
     }
 }

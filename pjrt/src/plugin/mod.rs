@@ -5,6 +5,7 @@ pub(crate) mod config;
 pub(crate) mod cuda;
 pub(crate) mod discover;
 pub(crate) mod environment;
+pub(crate) mod hardware;
 pub(crate) mod home;
 pub(crate) mod inspect;
 pub(crate) mod interpose;

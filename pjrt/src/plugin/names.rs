@@ -63,8 +63,23 @@ pub(super) fn library_stem(path: &Path) -> Option<String> {
     name.strip_suffix(".so").or_else(|| name.strip_suffix(".dylib")).map(str::to_owned)
 }
 
+/// The name under which a package of `jax_plugins` registers its plugin, if its `__init__.py` has that as a plain string.
+pub(super) fn from_package(package: &Path) -> Option<String> {
+    let script = Some(package.join("__init__.py")).filter(|script| script.is_file())?;
+    let source = crate::program::read_file(&script, 1 << 20).ok()?;
+    let source = String::from_utf8_lossy(&source);
+    let code: String =
+        source.lines().filter_map(|line| line.split('#').next()).flat_map(str::split_whitespace).collect();
+    let names = code.split("register_plugin(").skip(1).filter_map(|arguments| {
+        let quoted = arguments.trim_start_matches("plugin_name=").strip_prefix(['"', '\''])?;
+        quoted.split_once(['"', '\'']).filter(|(_, rest)| rest.starts_with([',', ')']))
+    });
+    names.map(|(name, _)| name.to_lowercase()).find(|name| is_word(name))
+}
+
 /// The platform that a file's name stands for, if it follows one of the makers' patterns.
 pub(super) fn from_file(path: &Path) -> Option<String> {
+    const EXCEPTIONS: [(&str, &str); 3] = [("libtpu", "tpu"), ("libtt", "tt"), ("xla_gpu_pjrt", "cuda")];
     const PATTERNS: [(&str, &str); 6] = [
         ("pjrt_c_api_", "_plugin"),
         ("pjrt_plugin_", ""),
@@ -74,8 +89,8 @@ pub(super) fn from_file(path: &Path) -> Option<String> {
         ("xla_", "_plugin"),
     ];
     let stem = library_stem(path)?;
-    if stem == "libtpu" {
-        return Some("tpu".into());
+    if let Some((_, name)) = EXCEPTIONS.iter().find(|(known, _)| *known == stem) {
+        return Some((*name).into());
     }
     let stem = stem.strip_prefix("lib").unwrap_or(&stem);
     let name =

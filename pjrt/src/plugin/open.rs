@@ -1,10 +1,8 @@
 //! Opens a library for good, and explains the dynamic linker's refusals.
 
 use std::error::Error as _;
-use std::ffi::{CStr, OsStr, c_void};
 use std::fs::File;
 use std::os::fd::{IntoRawFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +13,9 @@ use pjrt_sys::PJRT_Api;
 use super::inspect::{self, FileProblem};
 #[cfg(target_os = "linux")]
 use crate::process::image::{self, Image};
+use crate::process::library::Holder;
 use crate::process::{self, gate};
+use crate::raw::exception::catching;
 use crate::{Error, ErrorKind, Result};
 
 /// Opens a plugin and returns its table, which is the same for every path to the same file.
@@ -26,13 +26,17 @@ use crate::{Error, ErrorKind, Result};
 pub(super) unsafe fn table(path: &Path) -> Result<*const PJRT_Api> {
     // SAFETY: the caller's promise.
     let library = unsafe { library(path) }?;
-    // SAFETY: it takes nothing, and may be called any number of times.
-    Ok(unsafe { entry_point(&library, path)?() })
+    // SAFETY: it ignores its argument, and may be called any number of times.
+    let table = unsafe { catching(entry_point(&library, path)?, std::ptr::null_mut()) };
+    table.map_err(|exception| exception.into_error(inspect::ENTRY_POINT).about(path))
 }
 
-fn entry_point(library: &Library, path: &Path) -> Result<unsafe extern "C" fn() -> *const PJRT_Api> {
-    // SAFETY: this is the signature that PJRT gives its entry point, and the library is never unloaded.
-    let found = unsafe { library.get::<unsafe extern "C" fn() -> *const PJRT_Api>(inspect::ENTRY_POINT) };
+/// PJRT's entry point takes nothing. In the C convention, a function may be passed more than it takes.
+type EntryPoint = unsafe extern "C" fn(*mut ()) -> *const PJRT_Api;
+
+fn entry_point(library: &Library, path: &Path) -> Result<EntryPoint> {
+    // SAFETY: every plugin has this function, and the library is never unloaded.
+    let found = unsafe { library.get::<EntryPoint>(inspect::ENTRY_POINT) };
     found.map(|symbol| *symbol).map_err(|_| inspect::not_a_plugin().into_error(path))
 }
 
@@ -50,17 +54,9 @@ pub(super) unsafe fn by_name(name: &Path) -> Result<PathBuf> {
         Error::new(ErrorKind::NotFound, format!("the dynamic linker finds no {}", name.display()))
             .advise("Put its folder on LD_LIBRARY_PATH, or give its path to Plugin::from_path.")
     })?;
-    path_holding(entry_point(&library, name)? as _).ok_or_else(|| inspect::not_a_plugin().into_error(name))
-}
-
-/// Returns the path of the library that holds an address.
-pub(super) fn path_holding(address: *const c_void) -> Option<PathBuf> {
-    // SAFETY: zeros are a valid `Dl_info`. `dladdr` only compares the address, and gives a C string if it succeeds.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0)
-            .then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
-    }
+    Holder::of(entry_point(&library, name)? as _)
+        .map(|holder| holder.path)
+        .ok_or_else(|| inspect::not_a_plugin().into_error(name))
 }
 
 /// Returns the base address of the program and of each library.
@@ -140,6 +136,13 @@ fn lasting_descriptor(path: &Path) -> std::io::Result<RawFd> {
     Ok(descriptor)
 }
 
+const LACKS_LIBRARY: &str = "needs a library that is missing";
+
+/// Returns whether the linker refused a plugin for want of another library.
+pub(super) fn lacks_library(error: &Error) -> bool {
+    error.kind() == ErrorKind::BadLibrary && error.full_message().contains(LACKS_LIBRARY)
+}
+
 fn explain(linker_said: &str) -> FileProblem {
     let says = |words| linker_said.contains(words);
     let (problem, remedy) = if says("`GLIBC_") {
@@ -153,7 +156,7 @@ fn explain(linker_said: &str) -> FileProblem {
             "Install one, and put its folder on LD_LIBRARY_PATH.",
         )
     } else if says("cannot open shared object file") || says("Library not loaded") {
-        ("needs a library that is missing", "Install that library, or put its folder on LD_LIBRARY_PATH.")
+        (LACKS_LIBRARY, "Install that library, or put its folder on LD_LIBRARY_PATH.")
     } else if says("undefined symbol") {
         (
             "needs a symbol that no library here has",

@@ -5,6 +5,7 @@ use pjrt_sys::{PJRT_Api, PJRT_Buffer_Type, PJRT_Extension_Type, PJRT_NamedValue}
 use super::{Plugin, PluginSource, load};
 use crate::backend::Hardware;
 use crate::process::signals::HostSignals;
+pub use crate::raw::exception::catching;
 use crate::raw::{Extension, extension, named, read};
 use crate::{ApiVersion, Code, ElementType, Error, Options, Result};
 

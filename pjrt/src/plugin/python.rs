@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use libloading::os::unix::Library;
 
+use crate::process::library::Holder;
+
 /// Returns the folder of packages that this library is installed in, and then the interpreter's own.
 pub(super) fn site_packages() -> Vec<PathBuf> {
     let Some(of_interpreter) = of_interpreter() else { return Vec::new() };
-    let own = super::open::path_holding(site_packages as _).unwrap_or_default();
+    let own = Holder::of(site_packages as _).map(|holder| holder.path).unwrap_or_default();
     let holds_packages =
         |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
     own.ancestors().find(holds_packages).map(Path::to_owned).into_iter().chain(of_interpreter).collect()

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Plugin, config, cuda, discover, inspect, load, names, tpu};
-use crate::backend::{Hardware, Quirks};
+use super::{Plugin, config, discover, inspect, load, names};
+use crate::backend::Quirks;
 use crate::{Error, ErrorKind, Options, Result};
 
 /// How a plugin was found. The variants are in the order of the search.
@@ -202,15 +202,6 @@ impl PluginSource {
                 error.explain(kind, format!("{variable} gives an unusable {} plugin", self.name))
             }
         }
-    }
-}
-
-/// Whether this is the plugin of an accelerator that the machine plainly does not have.
-pub fn lacks_hardware(source: &PluginSource) -> bool {
-    match Hardware::of(source.name()) {
-        Some(Hardware::TpuChips) => tpu::chips().is_empty(),
-        Some(Hardware::NvidiaDriver) => !cuda::has_driver(),
-        None => false,
     }
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod handlers;
 pub(crate) mod image;
 pub(crate) mod imports;
 mod leader;
+pub(crate) mod library;
 mod registry;
 #[cfg(all(test, loom))]
 mod registry_model;

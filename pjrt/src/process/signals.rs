@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
 
 use libc::sighandler_t;
 use parking_lot::Mutex;
 
 use super::imports::Import;
+use super::library::Holder;
 
 /// How a user or a scheduler stops a process. These are restored even to their default.
 const STOPPING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
@@ -68,7 +68,7 @@ impl HostSignals {
 
     /// Follows the calls of the plugin that holds `address`, from now on.
     pub fn follow(&mut self, address: *const c_void) {
-        self.libraries.extend(library_holding(address));
+        self.libraries.extend(Holder::of(address).map(|holder| holder.base));
         self.sees_calls = SIGACTION.redirect_in(address) | SIGNAL.redirect_in(address);
         let mut replaced = REPLACED.lock();
         self.is_outermost = replaced.is_none();
@@ -78,7 +78,8 @@ impl HostSignals {
     fn seems_the_plugins(&self, signal: c_int, handler: sighandler_t) -> bool {
         match handler {
             libc::SIG_IGN => !self.sees_calls && IGNORED.contains(&signal),
-            _ => library_holding(handler as *const c_void).is_some_and(|base| self.libraries.contains(&base)),
+            _ => Holder::of(handler as *const c_void)
+                .is_some_and(|holder| self.libraries.contains(&holder.base)),
         }
     }
 }
@@ -105,13 +106,6 @@ impl Drop for HostSignals {
             unsafe { libc::sigaltstack(&self.stack, null_mut()) };
         }
     }
-}
-
-/// The base address of the program or library that has this address.
-pub(crate) fn library_holding(address: *const c_void) -> Option<usize> {
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: `dladdr` only compares the address, and fills in `info` when it returns non-zero.
-    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase.addr()) }
 }
 
 /// Returns a signal's action, and replaces it by one that the host has had.

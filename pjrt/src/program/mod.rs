@@ -1,33 +1,22 @@
 //! Programs, as users give them and as plugins take them.
 
-mod bytecode;
-mod faults;
-mod hlo;
-mod ir;
+mod explain;
 mod prepared;
-mod structure;
 pub mod summary;
-mod text;
-mod types;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
+pub(crate) use pjrt_stablehlo::Format;
 pub(crate) use prepared::{Compiler, Prepared};
+use summary::Summary;
 
 use crate::{Error, Result};
 
 /// Protobuf's limit, which XLA's compiler shares.
 const MAX_BYTES: usize = i32::MAX as usize;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Format {
-    Text,
-    Bytecode,
-    Hlo,
-}
 
 /// Source code for the compiler: StableHLO as text or bytecode, or a serialised `HloModuleProto`.
 ///
@@ -65,7 +54,35 @@ pub(crate) fn read_limited(file: &File, path: &Path, limit: u64) -> Result<Vec<u
     if bytes.len() as u64 > limit { Err(too_long()) } else { Ok(bytes) }
 }
 
+/// ONNX's `ModelProto` starts with its version, and has its graph in field 7.
+fn is_onnx(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x08") && crate::proto::fields(bytes).any(|(_, field)| field.starts_with(b"\x3a"))
+}
+
 impl Program<'_> {
+    /// Reads the program's signature, devices, collectives and calls, with no plugin.
+    ///
+    /// This is not a check that the program is valid. It takes time and memory in proportion to the program.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the program cannot be read as far as the signature of `main`.
+    pub fn summary(&self) -> Result<Summary> {
+        let (format, code) = self.decode()?;
+        let read = pjrt_stablehlo::Program::read(&code, format);
+        match read.summary() {
+            summary if summary.has_signature() => Ok(Summary::new(summary)),
+            _ if read.is_complete() => {
+                Err(Error::invalid("the program has no function `main` that can be read")
+                    .advise("Name the entry function main."))
+            }
+            _ => Err(Error::invalid(
+                "the program is cut short, malformed or in a form that this release cannot read",
+            )
+            .advise("Compile it, to see what the plugin makes of it.")),
+        }
+    }
+
     /// Text comes out as UTF-8 with line feeds.
     fn decode(&self) -> Result<(Format, Cow<'_, [u8]>)> {
         const EXPORT: &str = "Give StableHLO. From JAX, save jax.export.export(jax.jit(f))(x).serialize(), \
@@ -77,14 +94,16 @@ impl Program<'_> {
         if bytes.len() > MAX_BYTES {
             return refuse("is larger than 2 GiB", "Pass large arrays as arguments, not as constants.");
         }
-        if bytes.starts_with(bytecode::MAGIC) {
-            return Ok((Format::Bytecode, bytes.into()));
-        }
         if crate::envelope::EXECUTABLE.is_claimed_by(bytes) {
             return refuse("is a saved executable", "Load it with Client::load_executable.");
         }
-        if hlo::is_hlo(bytes) {
-            return Ok((Format::Hlo, bytes.into()));
+        if let binary @ (Format::Bytecode | Format::Hlo) = Format::of(bytes) {
+            return Ok((binary, bytes.into()));
+        }
+        if is_onnx(bytes) {
+            let advice = "PJRT compiles StableHLO. Turn the model into a JAX function, as jaxonnxruntime does, \
+                 and save that with jax.export.";
+            return refuse("is an ONNX model", advice);
         }
         let Some(text) = crate::text::decode(bytes).filter(|text| !text.contains('\0')) else {
             return refuse("is not UTF-8 text, StableHLO bytecode or an HLO proto", EXPORT);

@@ -2,6 +2,7 @@
 
 pub(crate) mod callback;
 pub(crate) mod dispatch;
+pub(crate) mod exception;
 pub(crate) mod extension;
 pub(crate) mod float_mode;
 pub(crate) mod layout;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use pjrt_sys::{Function, PJRT_Api, PJRT_Error};
 
+use exception::{Exception, catching};
 pub(crate) use table::Extension;
 
 use crate::backend::sizes;
@@ -144,13 +146,14 @@ impl Api {
             unsafe { (&raw mut *args).cast::<usize>().write(size) };
         }
         // SAFETY: the slot lay inside the plugin's table, and the caller vouches for `args`.
-        match NonNull::new(unsafe { function(args) }) {
-            None => {
+        match unsafe { catching(function, args) }.map(NonNull::new) {
+            Ok(None) => {
                 self.record(F::NAME, "ok");
                 Ok(())
             }
             // SAFETY: the function handed this error over to us.
-            Some(error) => Err(unsafe { self.take_error(F::NAME, error) }),
+            Ok(Some(error)) => Err(unsafe { self.take_error(F::NAME, error) }),
+            Err(exception) => Err(self.threw(F::NAME, exception)),
         }
     }
 
@@ -206,6 +209,12 @@ impl Api {
         let versions = format!("its API is {}, and ours is {}", self.version, ApiVersion::HEADER);
         self.error(ErrorKind::Unsupported, function, format!("the plugin has no {function}: {versions}"))
             .advise("A newer plugin may have it.")
+    }
+
+    #[cold]
+    pub(crate) fn threw(&self, function: &'static str, exception: Exception) -> Error {
+        self.record(function, "failed");
+        exception.into_error(function).about(self.path.clone())
     }
 
     #[cold]

@@ -8,7 +8,7 @@ use pjrt_sys::{
     PJRT_Error_Message_Args,
 };
 
-use super::{Api, read};
+use super::{Api, catching, read};
 use crate::backend::{means_out_of_memory, original_message};
 use crate::{ApiVersion, Code, Error, ErrorKind};
 
@@ -70,10 +70,10 @@ impl Api {
         let mut args = PJRT_Error_GetCode_Args::new();
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive.
-        match NonNull::new(unsafe { get_code(&mut args) }) {
-            None if args.code.0 != 0 => return Code(args.code.0),
+        match unsafe { catching(get_code, &mut args) }.map(NonNull::new) {
+            Ok(None) if args.code.0 != 0 => return Code(args.code.0),
             // SAFETY: a second error is ours too. Asking for its code could go on for ever.
-            Some(second) if second != error => unsafe { self.free_error(second) },
+            Ok(Some(second)) if second != error => unsafe { self.free_error(second) },
             _ => {}
         }
         Code::UNKNOWN
@@ -84,7 +84,7 @@ impl Api {
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive, and with it the message.
         let text = unsafe {
-            self.table.PJRT_Error_Message?(&mut args);
+            catching(self.table.PJRT_Error_Message?, &mut args).ok()?;
             read::slice(args.message.cast::<u8>(), args.message_size, read::MAX_TEXT_BYTES).ok()?
         };
         (!text.is_empty()).then(|| original_message(&String::from_utf8_lossy(text)).trim_end().to_owned())
@@ -97,7 +97,8 @@ impl Api {
         (args.error, args.visitor, args.user_arg) =
             (error.as_ptr(), Some(copy_payload as _), (&raw mut payloads).cast());
         // SAFETY: the caller keeps the error alive, and the visitor is only used during the call.
-        if let Some(second) = NonNull::new(unsafe { for_each(&mut args) }).filter(|second| *second != error) {
+        let second = unsafe { catching(for_each, &mut args) }.ok().and_then(NonNull::new);
+        if let Some(second) = second.filter(|second| *second != error) {
             // SAFETY: a second error is ours too.
             unsafe { self.free_error(second) };
         }
@@ -109,7 +110,7 @@ impl Api {
         args.error = error.as_ptr();
         if let Some(destroy) = self.table.PJRT_Error_Destroy {
             // SAFETY: the caller gives the error up.
-            unsafe { destroy(&mut args) }
+            drop(unsafe { catching(destroy, &mut args) });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use pjrt::CompileOptions;
 
-use super::{Probe, RUN, probe};
+use super::{EXECUTED, Probe, RUN, probe};
 use crate::check::session::F32;
 use crate::check::subject::Subject;
 use crate::check::verdict::{Probed, Stop};
@@ -27,7 +27,12 @@ pub fn probes() -> Vec<Probe> {
             "a gather's constant index of ui8 may be above 127",
             unsigned_index,
         ),
-        probe("compiler.zero-remainder", RUN, "the remainder of a constant by zero compiles", zero_remainder),
+        probe(
+            "compiler.zero-remainder",
+            EXECUTED,
+            "the remainder of a constant by zero compiles",
+            zero_remainder,
+        ),
         probe("compiler.sort-ties", RUN, "an unstable sort by LE gives a permutation", sort_ties),
     ]
 }

@@ -6,7 +6,7 @@ use pjrt::Code;
 use pjrt_sys::{PJRT_Buffer_Type as Type, *};
 
 use super::sizes::call_with_no_room;
-use super::{CLIENT, INITIALIZED, Probe, RUN, probe};
+use super::{CLIENT, COMPILED, EXECUTED, INITIALIZED, Probe, probe};
 use crate::check::api::{Api, Call};
 use crate::check::session::{Buffer, F32, INPUT, PROGRAM, Session};
 use crate::check::subject::Subject;
@@ -35,20 +35,20 @@ pub fn probes() -> Vec<Probe> {
             "a download into too little room is refused",
             short_destination,
         ),
-        probe("error.program", RUN, "text that is not a program is refused", program),
-        probe("error.argument-count", RUN, "a run with an argument too many is refused", |subject| {
+        probe("error.program", COMPILED, "text that is not a program is refused", program),
+        probe("error.argument-count", EXECUTED, "a run with an argument too many is refused", |subject| {
             bad_arguments(subject, "two arguments for one", |session| {
                 Ok(vec![session.input()?, session.input()?])
             })
         }),
-        probe("error.argument-size", RUN, "an argument with too few elements is refused", |subject| {
+        probe("error.argument-size", EXECUTED, "an argument with too few elements is refused", |subject| {
             bad_arguments(subject, "an f32[2] for an f32[4]", |session| {
                 Ok(vec![session.upload(F32, &[2], &INPUT)?])
             })
         }),
         probe(
             "error.argument-type",
-            RUN,
+            EXECUTED,
             "an argument of the right size and another type is refused",
             |subject| {
                 let integers = |session: &Session| {

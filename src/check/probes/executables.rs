@@ -2,7 +2,7 @@
 
 use pjrt_sys::*;
 
-use super::{CLIENT, Probe, RUN, probe};
+use super::{CLIENT, COMPILED, EXECUTED, Probe, RUN, probe};
 use crate::check::api::{self, Api};
 use crate::check::session::{F32, INPUT, NOT_CODE, PROGRAM, program};
 use crate::check::subject::Subject;
@@ -10,35 +10,56 @@ use crate::check::verdict::Probed;
 
 pub fn probes() -> Vec<Probe> {
     vec![
-        probe(RUN, CLIENT, "a small StableHLO program compiles, and gives the right result", run),
+        probe(COMPILED, CLIENT, "a small StableHLO program compiles", compile),
+        probe(EXECUTED, COMPILED, "it runs to its end", execute),
+        probe(RUN, EXECUTED, "it gives the right result", run),
         probe(
             "executable.outputs",
-            RUN,
+            COMPILED,
             "the outputs' count, types and dimensions are the program's",
             outputs,
         ),
         probe(
             "executable.devices",
-            RUN,
+            COMPILED,
             "one replica of one partition is on one of the client's devices",
             devices,
         ),
         probe(
             "executable.fingerprint",
-            RUN,
+            COMPILED,
             "a fingerprint is the same for the same program only",
             fingerprint,
         ),
         probe(
             "executable.delete",
-            RUN,
+            COMPILED,
             "an executable says that it is deleted once it is, and no sooner",
             delete,
         ),
-        probe("executable.code-size", RUN, "a program's text is not read past its code_size", code_size),
-        probe("donation.taken", RUN, "an argument that the program aliases is deleted by the run", taken),
-        probe("donation.withheld", RUN, "one in non_donatable_input_indices survives unchanged", withheld),
+        probe("executable.code-size", COMPILED, "a program's text is not read past its code_size", code_size),
+        probe(
+            "donation.taken",
+            EXECUTED,
+            "an argument that the program aliases is deleted by the run",
+            taken,
+        ),
+        probe(
+            "donation.withheld",
+            EXECUTED,
+            "one in non_donatable_input_indices survives unchanged",
+            withheld,
+        ),
     ]
+}
+
+fn compile(subject: &Subject<'_>) -> Probed {
+    subject.session()?.compile(PROGRAM).map(drop)
+}
+
+fn execute(subject: &Subject<'_>) -> Probed {
+    let session = subject.session()?;
+    session.execute(session.compile(PROGRAM)?, &[session.input()?]).map(drop)
 }
 
 fn run(subject: &Subject<'_>) -> Probed {
@@ -122,7 +143,7 @@ fn taken(subject: &Subject<'_>) -> Probed {
     let output = session.execute(session.compile(PROGRAM)?, &[buffer])?;
     expect_eq!(session.is_deleted(buffer)?, true, "PJRT_Buffer_IsDeleted of the donated argument");
     call!(session.api, PJRT_Buffer_Destroy_Args { buffer })?;
-    session.expect_output(output)
+    session.expect_usual_output(output)
 }
 
 fn withheld(subject: &Subject<'_>) -> Probed {
@@ -133,5 +154,5 @@ fn withheld(subject: &Subject<'_>) -> Probed {
     let output = session.execute_with(session.compile(PROGRAM)?, &[buffer], &mut options)?;
     expect_eq!(session.is_deleted(buffer)?, false, "PJRT_Buffer_IsDeleted of the withheld argument");
     expect_eq!(session.floats(buffer, &[0], 4)?, INPUT, "the withheld argument");
-    session.expect_output(output)
+    session.expect_usual_output(output)
 }

@@ -23,6 +23,8 @@ const OPEN: &str = "table.open";
 const VERSION: &str = "table.version";
 const INITIALIZED: &str = "init.first";
 const CLIENT: &str = "device.client";
+const COMPILED: &str = "executable.compile";
+const EXECUTED: &str = "executable.execute";
 const RUN: &str = "executable.run";
 const TOPOLOGY: &str = "topology.create";
 

@@ -5,18 +5,21 @@ use std::ffi::c_char;
 use pjrt_sys::Function;
 
 use super::topologies::{Topology, platform_name, sorted_ids, topology_of};
-use super::{CLIENT, Probe, RUN, TOPOLOGY, probe};
+use super::{CLIENT, COMPILED, Probe, RUN, TOPOLOGY, probe};
 use crate::check::api::{self, Api};
 use crate::check::session::{Loaded, PROGRAM, Session};
 use crate::check::subject::Subject;
 use crate::check::verdict::{Probed, Stop, refused};
 
-const EXECUTABLE: &str = "serialization.executable";
-
 pub fn probes() -> Vec<Probe> {
     vec![
-        probe(EXECUTABLE, RUN, "an executable that is saved and loaded gives the right result", executable),
-        probe("serialization.truncated", EXECUTABLE, "half of a saved executable is refused", truncated),
+        probe(
+            "serialization.executable",
+            RUN,
+            "an executable that is saved and loaded gives the right result",
+            executable,
+        ),
+        probe("serialization.truncated", COMPILED, "half of a saved executable is refused", truncated),
         probe(
             "serialization.client-topology",
             CLIENT,

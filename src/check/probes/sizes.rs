@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use pjrt::__command::probing;
 use pjrt_sys::*;
 
-use super::{CLIENT, INITIALIZED, Probe, RUN, probe};
+use super::{CLIENT, EXECUTED, INITIALIZED, Probe, probe};
 use crate::check::api::{self, Api};
 use crate::check::session::PROGRAM;
 use crate::check::subject::Subject;
@@ -19,7 +19,7 @@ pub fn probes() -> Vec<Probe> {
             "initialisation accepts the longer structs of a later header",
             newer_start,
         ),
-        probe("size.newer-run", RUN, "so do uploading, compiling, running and downloading", newer_run),
+        probe("size.newer-run", EXECUTED, "so do uploading, compiling, running and downloading", newer_run),
         probe(
             "size.older-client",
             CLIENT,
@@ -28,7 +28,7 @@ pub fn probes() -> Vec<Probe> {
         ),
         probe(
             "size.older-options",
-            RUN,
+            EXECUTED,
             "API 0.55's PJRT_ExecuteOptions is not read past its end",
             older_options,
         ),
@@ -45,7 +45,7 @@ fn newer_start(subject: &Subject<'_>) -> Probed {
 fn newer_run(subject: &Subject<'_>) -> Probed {
     let mut session = subject.session()?;
     session.api.as_newer_caller = true;
-    session.run(session.compile(PROGRAM)?)
+    session.expect_usual_output(session.execute(session.compile(PROGRAM)?, &[session.input()?])?)
 }
 
 /// A lasting copy of a struct's first `size` bytes, after which any access is a segfault.
@@ -89,7 +89,7 @@ fn older_options(subject: &Subject<'_>) -> Probed {
     let session = subject.session()?;
     let (executable, input) = (session.compile(PROGRAM)?, session.input()?);
     let older = cut_short(&PJRT_ExecuteOptions::new(), offset_of!(PJRT_ExecuteOptions, context))?;
-    session.expect_output(may_refuse(session.execute_with(executable, &[input], older))?)
+    session.expect_usual_output(may_refuse(session.execute_with(executable, &[input], older))?)
 }
 
 /// Asks for the plugin's attributes with a struct that claims to end before them. The memory is

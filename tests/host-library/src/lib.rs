@@ -31,6 +31,10 @@ fn serve(words: &[&str]) -> Result<String> {
         ["run-with-data", handler] => run(handler, 1.0, &RunOptions::new().data(10.0_f32)),
         ["sum", handler, first, count] => sum(handler, first.parse().unwrap(), count.parse().unwrap()),
         ["keep-busy", plugin] => keep_busy(plugin.to_owned()),
+        ["hook"] => Ok((pjrt::trial::hook(), String::new()).1),
+        ["trial", plugin] => {
+            Ok(pjrt::trial::Trial::new(&pjrt::PluginSource::find(plugin)?).run()?.to_string())
+        }
         ["exit", status] => std::process::exit(status.parse().unwrap()),
         _ => panic!("{words:?} is not a request"),
     }

@@ -1,5 +1,6 @@
 //! Compiling in a helper process, and the reports of its crashes.
 
+mod helpers;
 mod lifetime;
 mod mutations;
 mod topologies;
@@ -42,6 +43,11 @@ fn hooked(variables: &[(&str, &str)], body: impl FnOnce()) {
 
 fn isolated_client() -> Client {
     cpu().client().isolate_compiler(Isolation::new()).build().unwrap()
+}
+
+/// A valid program on which the compiler aborts.
+fn crashing() -> Vec<u8> {
+    formats("window_crop").remove(0).1
 }
 
 /// The ids of this process's children.
@@ -232,11 +238,6 @@ fn a_timeout_and_a_memory_limit_are_errors() {
             assert_still_compiles(&client);
         }
     });
-}
-
-#[test]
-fn without_the_hook_nothing_is_compiled() {
-    assert_error(isolated_client().compile(ADD), ErrorKind::Unsupported, &["pjrt::trial::hook()"]);
 }
 
 #[test]

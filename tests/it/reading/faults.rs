@@ -103,6 +103,10 @@ fn what_the_plugin_cannot_take_is_named_with_the_remedy() {
     unsupported("bounded", &["dynamic dimension", "fixed size"]);
     unsupported("quantized", &["uniform_quantize in @main (", "quantised type", "integer arithmetic"]);
     unsupported("dense_resource", &["constant in @main (", "dense_resource", "as an argument"]);
+    unsupported(
+        "collective_broadcast",
+        &["cannot compile", "collective_broadcast in @main (", "stablehlo.all_gather"],
+    );
     unsupported("tuple_parameter", &["takes a tuple", "plain tensors"]);
 }
 

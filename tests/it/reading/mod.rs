@@ -1,6 +1,7 @@
 //! The reader of programs: what it reports, refuses and rewrites. `tests/programs/faulty` has the programs that
 //! crash or mislead a plugin, and `export.py` wrote their other formats.
 
+mod attributes;
 mod collectives;
 mod faults;
 mod nesting;

@@ -11,7 +11,7 @@ mod subscriber;
 
 use std::path::{Path, PathBuf};
 
-pub use c_library::c_library;
+pub use c_library::{c_library, cxx_library};
 pub use child::{Child, in_child};
 pub use command::{Ran, clean, example, pjrt, run, run_together};
 pub use fake::Fake;

@@ -1,5 +1,8 @@
 //! The real CPU plugin, behind wrappers that behave as plugins do that are not built on XLA.
 
+mod discovery;
+mod exceptions;
+
 use std::path::PathBuf;
 
 use pjrt::sys::*;

@@ -9,6 +9,7 @@ use pjrt_sys::{
 
 use crate::process::gate;
 use crate::raw::Handle;
+use crate::raw::exception::catching;
 use crate::raw::extension::Ext;
 use crate::stats::Counter;
 use crate::{ErrorKind, Result, Topology};
@@ -116,7 +117,7 @@ impl Compiler {
         let mut destroy = PJRT_PhaseCompile_C_Buffers_Destroy_Args::new();
         (destroy.char_buffers, destroy.char_buffer_sizes, destroy.num_char_buffers) = (starts, sizes, count);
         // SAFETY: they are ours, and are not used again.
-        unsafe { self.ext.require()?(&raw mut destroy) };
+        drop(unsafe { catching(self.ext.require()?, &raw mut destroy) });
         copies
     }
 }
@@ -127,7 +128,7 @@ impl Drop for Compiler {
             let mut args = PJRT_PhaseCompile_Destroy_Compiler_Args::new();
             args.phase_compiler = self.handle.ptr();
             // SAFETY: we own the compiler, and nothing else refers to it.
-            unsafe { destroy(&raw mut args) };
+            drop(unsafe { catching(destroy, &raw mut args) });
         }
         Counter::Others.add(-1);
     }

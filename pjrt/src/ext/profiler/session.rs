@@ -11,6 +11,7 @@ use pjrt_sys::{
 };
 
 use crate::process::gate;
+use crate::raw::exception::catching;
 use crate::raw::extension::copy_table;
 use crate::raw::{Api, Handle};
 use crate::stats::Counter;
@@ -65,7 +66,9 @@ impl Functions {
     {
         let _pass = gate::enter()?;
         // SAFETY: the slot lay inside the plugin's table, and the caller vouches for `args`.
-        let Some(error) = NonNull::new(unsafe { self.require::<F>()?(args) }) else { return Ok(()) };
+        let returned = unsafe { catching(self.require::<F>()?, args) };
+        let returned = returned.map_err(|exception| self.api.threw(F::NAME, exception))?;
+        let Some(error) = NonNull::new(returned) else { return Ok(()) };
         // SAFETY: the function handed the error over to us, and it is not used after it is freed.
         let (code, text) = unsafe {
             let read = (self.error_code(error), self.error_text(error));
@@ -87,10 +90,10 @@ impl Functions {
         let mut args = PLUGIN_Profiler_Error_GetCode_Args::new();
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive.
-        match NonNull::new(unsafe { get_code(&mut args) }) {
-            None if args.code > 0 => return Code(args.code.unsigned_abs()),
+        match unsafe { catching(get_code, &mut args) }.map(NonNull::new) {
+            Ok(None) if args.code > 0 => return Code(args.code.unsigned_abs()),
             // SAFETY: a second error is ours too.
-            Some(second) if second != error => unsafe { self.free_error(second) },
+            Ok(Some(second)) if second != error => unsafe { self.free_error(second) },
             _ => {}
         }
         Code::UNKNOWN
@@ -101,7 +104,7 @@ impl Functions {
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive, and with it the message.
         unsafe {
-            self.table.error_message?(&mut args);
+            catching(self.table.error_message?, &mut args).ok()?;
             self.api.text(&args, args.message, args.message_size).ok().filter(|text| !text.is_empty())
         }
     }
@@ -111,7 +114,7 @@ impl Functions {
         args.error = error.as_ptr();
         if let Some(destroy) = self.table.error_destroy {
             // SAFETY: the caller gives the error up.
-            unsafe { destroy(&mut args) }
+            drop(unsafe { catching(destroy, &mut args) });
         }
     }
 }
@@ -204,7 +207,7 @@ impl Session {
         let mut args = PLUGIN_Profiler_ConsumeResult_Destroy_Args::new();
         args.consume_result = consume_result;
         // SAFETY: the result is ours, and this follows the last use of its bytes.
-        unsafe { destroy(&mut args) };
+        drop(unsafe { catching(destroy, &mut args) });
         result
     }
 }

@@ -13,7 +13,7 @@ enum Destination {
 }
 
 /// Returns at once unless this process is a helper.
-pub(super) fn serve() {
+pub(crate) fn serve() {
     let Some(mut next_request) = child::requests::<Compiler>() else { return };
     // A machine that runs out of memory should lose the helper, and not its parent.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");

@@ -8,13 +8,14 @@ mod pool;
 
 use std::time::Duration;
 
+pub(crate) use helper::serve;
 use messages::{Compiler, Hardware, Request, Setup};
 use pool::Helper;
 
 use super::supervisor::{Answer, Limits};
 use super::{Crash, Ending, wire};
 use crate::executable::compile_options::Resolved;
-use crate::executable::isolated::{HELPERS, Helpers, cannot_isolate};
+use crate::executable::isolated::{Isolated, cannot_isolate};
 use crate::ffi::registry::Registry;
 use crate::options::known::DEVICE_COUNT_OPTION;
 use crate::process::gate;
@@ -25,21 +26,12 @@ use crate::{Client, Compiled, Error, ErrorKind, Executable, Isolation, Plugin, R
 /// For each phase of a helper's start. It is apart from the user's timeout, so that a short one can be met.
 const TIME_TO_START: Duration = Duration::from_secs(120);
 
-/// In a helper, serves the parent and never returns. Elsewhere, makes isolation available.
-pub(crate) fn hook() {
-    helper::serve();
-    HELPERS.get_or_init(|| &Pool);
-}
-
-struct Pool;
-
-impl Helpers for Pool {
-    fn compile_for_client(
+impl Isolated {
+    pub fn compile_for_client(
         &self,
         client: &Client,
         program: &Prepared<'_>,
         options: &Resolved,
-        limits: &Isolation,
     ) -> Result<Executable> {
         let mut client_options = client.options().clone();
         if client.quirks().ignores_device_count_flag {
@@ -47,7 +39,7 @@ impl Helpers for Pool {
             client_options.set(DEVICE_COUNT_OPTION, client.inventory().devices.len() as i64);
         }
         let hardware = Hardware::Client(wire::Values::new(client_options.iter()));
-        let (_, attachments) = compile(client.plugin(), hardware, program, options, limits)?;
+        let (_, attachments) = compile(client.plugin(), hardware, program, options, self)?;
         // SAFETY: our own child has just written the bytes, with this plugin.
         let loaded = unsafe { client.load_executable(attachments.first().map_or(&[], Vec::as_slice)) };
         loaded.map_err(|error| match error.kind() {
@@ -58,12 +50,11 @@ impl Helpers for Pool {
         })
     }
 
-    fn compile_for_topology(
+    pub fn compile_for_topology(
         &self,
         topology: &Topology,
         program: &Prepared<'_>,
         options: &Resolved,
-        limits: &Isolation,
     ) -> Result<Compiled> {
         let hardware = match topology.name_and_options() {
             Some((name, options)) => Hardware::Named(name.clone(), wire::Values::new(options.iter())),
@@ -74,7 +65,7 @@ impl Helpers for Pool {
                 ))
             })?),
         };
-        let (details, attachments) = compile(topology.plugin(), hardware, program, options, limits)?;
+        let (details, attachments) = compile(topology.plugin(), hardware, program, options, self)?;
         let mut attachments = attachments.into_iter();
         let (saved, optimized) =
             (attachments.next().unwrap_or_default(), attachments.next().unwrap_or_default());
@@ -91,7 +82,7 @@ fn compile(
     hardware: Hardware,
     program: &Prepared<'_>,
     options: &Resolved,
-    limits: &Isolation,
+    Isolated { helper: to_run, limits }: &Isolated,
 ) -> Result<Reply> {
     Phase::Compiling.begin();
     let handlers = Registry::of(plugin.api(), &gate::enter()?).names();
@@ -99,10 +90,11 @@ fn compile(
     if limits.max_memory.is_some() && !cfg!(target_os = "linux") {
         return Err(cannot_isolate("only Linux can limit a helper's memory").advise("Leave out max_memory."));
     }
-    let (mut idle, attachments) = (Helper::take_idle(plugin, &setup), [program.code(), &options.bytes]);
+    let (mut idle, attachments) =
+        (Helper::take_idle(to_run, plugin, &setup), [program.code(), &options.bytes]);
     loop {
         let was_idle = idle.is_some();
-        let mut helper = idle.take().map_or_else(|| Helper::start(plugin), Ok)?;
+        let mut helper = idle.take().map_or_else(|| Helper::start(to_run, plugin), Ok)?;
         match set_up_and_compile(&mut helper, &setup, &attachments, limits)? {
             Ok((reply, attachments)) => {
                 helper.put_back(limits.max_memory);

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::messages::{Compiler, Setup};
 use crate::executable::isolated::VARIABLE;
+use crate::isolate::helper_program::HelperProgram;
 use crate::isolate::supervisor::Child;
 use crate::{Error, ErrorKind, Plugin, Result};
 
@@ -23,6 +24,7 @@ pub(super) struct Helper {
     pub child: Child<Compiler>,
     /// The only plugin that this helper loads.
     pub plugin: Plugin,
+    program: HelperProgram,
     pub setup: Option<Setup>,
     /// Dropping this ends the thread that started the child.
     _keeper: Sender<()>,
@@ -30,19 +32,22 @@ pub(super) struct Helper {
 
 impl Helper {
     /// Takes an idle helper of this plugin, at best one that is set up already.
-    pub fn take_idle(plugin: &Plugin, setup: &Setup) -> Option<Self> {
+    pub fn take_idle(program: &HelperProgram, plugin: &Plugin, setup: &Setup) -> Option<Self> {
         let mut idle = IDLE.lock();
-        let candidates = idle.iter().enumerate().filter(|(_, (helper, _))| helper.plugin == *plugin);
+        let candidates = idle
+            .iter()
+            .enumerate()
+            .filter(|(_, (helper, _))| helper.plugin == *plugin && helper.program == *program);
         let (index, _) = candidates.max_by_key(|(_, (helper, _))| helper.setup.as_ref() == Some(setup))?;
         Some(idle.remove(index).0)
     }
 
     /// The kernel kills a child with the thread that started it, so each has a thread that lasts as long.
-    pub fn start(plugin: &Plugin) -> Result<Self> {
-        let variables = plugin.compiler_variables();
+    pub fn start(program: &HelperProgram, plugin: &Plugin) -> Result<Self> {
+        let (variables, to_run) = (plugin.compiler_variables(), program.clone());
         let ((started, child), (keeper, dropped)) = (mpsc::channel(), mpsc::channel());
         let keep = move || {
-            let _ = started.send(Child::spawn(|command| {
+            let _ = started.send(Child::spawn_helper(&to_run, |command| {
                 // In a group of its own, it is spared a Ctrl-C that the parent handles.
                 command.envs(variables).env_remove(VARIABLE).process_group(0);
             }));
@@ -58,7 +63,7 @@ impl Helper {
         };
         std::thread::Builder::new().name("pjrt-helper".into()).spawn(keep).map_err(|cause| cannot(&cause))?;
         let child = child.recv().map_err(|cause| cannot(&cause))??;
-        Ok(Self { child, plugin: plugin.clone(), setup: None, _keeper: keeper })
+        Ok(Self { child, plugin: plugin.clone(), program: program.clone(), setup: None, _keeper: keeper })
     }
 
     /// What the allocator has kept would count against the next compilation, so a helper that has much is dropped.

@@ -45,9 +45,11 @@ fn parse_variables() {
     };
     let is_known = |flag: &str| flag.starts_with("--xla_") || flag.starts_with("--install_signal_handlers");
     let xla_flags = std::fs::read_to_string(variable("XLA_FLAGS")).unwrap_or_else(|_| variable("XLA_FLAGS"));
-    for flags in [variable("LIBTPU_INIT_ARGS"), xla_flags] {
+    for (flags, kind) in
+        [(variable("LIBTPU_INIT_ARGS"), "command line flag"), (xla_flags, "flag in XLA_FLAGS")]
+    {
         if let Some(flag) = flags.split_whitespace().find(|flag| !is_known(flag)) {
-            exit(format!("unknown flag {flag}"));
+            exit(format!("unknown {kind} {flag}"));
         }
     }
     for bounds in BOUNDS.map(variable).iter().filter(|bounds| !bounds.is_empty()) {

@@ -1,0 +1,111 @@
+//! What is valid, and some compilers cannot take.
+
+use crate::ir::{Attribute, Kind, Module, OperationId, Type, lossy};
+use crate::structure::Structure;
+use crate::types::{self, Dimension};
+use crate::{Fault, FaultKind};
+
+/// Something valid that a compiler may lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feature {
+    /// A type of the dialect `quant`.
+    Quantization,
+    /// A constant that is a `dense_resource`.
+    Resource,
+    /// A dimension that is bounded, or that the compiler would have to work out.
+    DynamicDimension,
+    /// A mesh or an axis whose name has a backslash or is not ASCII.
+    EscapedMeshName,
+    /// A parameter of `main` with a manual sharding, in a program of several partitions.
+    ManualParameter,
+}
+
+impl Feature {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Quantization => "a quantised type",
+            Self::Resource => "a dense_resource",
+            Self::DynamicDimension => "a dynamic dimension",
+            Self::EscapedMeshName => "a name with escapes",
+            Self::ManualParameter => "a parameter with a manual sharding",
+        }
+    }
+
+    pub(crate) fn advice(self) -> &'static str {
+        match self {
+            Self::Quantization => {
+                "Lower it to integer arithmetic first, as stablehlo-opt --stablehlo-legalize-quant-to-math does."
+            }
+            Self::Resource => "Write the constant as dense<…>, or pass it as an argument.",
+            Self::DynamicDimension => {
+                "Give every dimension a fixed size: export the program for the sizes that you use, or pad the data to one size."
+            }
+            Self::EscapedMeshName => "Use an ASCII name with no backslash.",
+            Self::ManualParameter => "Shard the parameter, and pass it through @SPMDFullToShardShape.",
+        }
+    }
+
+    fn lacking_in(self, subject: &str) -> (Self, Fault) {
+        let message = format!("{subject} has {}, which the plugin cannot compile", self.noun());
+        (self, Fault::new(FaultKind::Unsupported, message, self.advice()))
+    }
+}
+
+/// Returns each feature that the program needs, with its first use.
+pub(crate) fn all(structure: &Structure<'_>) -> Vec<(Feature, Fault)> {
+    let module = &structure.module;
+    let name = escaped_name(module).map(|name| format!("the mesh or axis {:.200?}", lossy(name)));
+    let mut found = Vec::from_iter(name.map(|name| Feature::EscapedMeshName.lacking_in(&name)));
+    if !module.is_complete {
+        return found;
+    }
+    let mut note = |feature: Feature, id: OperationId| {
+        if found.iter().all(|(known, _)| *known != feature) {
+            found.push(feature.lacking_in(&structure.describe(id)));
+        }
+    };
+    let of_type = |id| {
+        let is_dynamic = types::dimensions(module, id).any(|dim| !matches!(dim, Dimension::Static(_)));
+        match (types::element(module, id), module.type_of(id)) {
+            (Type::Quantized, _) => Some(Feature::Quantization),
+            (_, Type::Unranked) => Some(Feature::DynamicDimension),
+            _ => is_dynamic.then_some(Feature::DynamicDimension),
+        }
+    };
+    let of_types: Vec<_> = (0..module.types.len()).map(of_type).collect();
+    for (id, operation) in structure.needed() {
+        types::made_by(module, operation)
+            .filter_map(|each| *of_types.get(each)?)
+            .for_each(|each| note(each, id));
+        if operation.plain_name() == b"constant"
+            && matches!(module.get(operation, "value"), Some(Attribute::Resource))
+        {
+            note(Feature::Resource, id);
+        }
+    }
+    if let Some(main) = structure.main_operation().filter(|main| has_manual_parameter(module, *main)) {
+        note(Feature::ManualParameter, main);
+    }
+    found
+}
+
+fn escaped_name<'m>(module: &'m Module<'_>) -> Option<&'m [u8]> {
+    let meshes = module.operations.iter().filter(|operation| operation.kind == Kind::Mesh);
+    let axes = module.attributes.iter().flat_map(|attribute| match attribute {
+        Attribute::Mesh(mesh) => &mesh.axes[..],
+        _ => &[],
+    });
+    let mut names = meshes
+        .filter_map(|mesh| module.string(mesh, "sym_name"))
+        .chain(axes.map(|(name, _)| name.as_bytes()));
+    names.find(|name| !name.is_ascii() || name.contains(&b'\\'))
+}
+
+fn has_manual_parameter(module: &Module<'_>, main: OperationId) -> bool {
+    let parameters = module.get(&module.operations[main], "arg_attrs").map_or(&[][..], Attribute::items);
+    let mut shardings =
+        parameters.iter().filter_map(|each| module.entry(*each, "mhlo.sharding")?.as_string());
+    shardings.any(|text| text.ends_with(b"{manual}") || text.ends_with(b"{manual}}"))
+        && crate::summary::sharded_over(module).is_some()
+}

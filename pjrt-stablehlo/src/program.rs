@@ -1,0 +1,186 @@
+//! A program that has been read: the way into all the rest.
+
+use std::fmt;
+
+use crate::bytecode::rewrite::{Addition, TooNew};
+use crate::ir::{self, Kind};
+use crate::structure::Structure;
+use crate::{Fault, FaultKind, Feature, Summary, bytecode, checks, features, hlo, text};
+
+/// The form that a program is written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// MLIR's text, in custom or generic form, as UTF-8.
+    Text,
+    /// MLIR's bytecode, portable or not.
+    Bytecode,
+    /// A serialised `HloModuleProto`.
+    Hlo,
+}
+
+impl Format {
+    /// Tells the format by the contents. Whatever is neither bytecode nor an HLO proto is taken for text.
+    pub fn of(code: &[u8]) -> Self {
+        match code.starts_with(bytecode::MAGIC) {
+            true => Self::Bytecode,
+            false if hlo::is_hlo(code) => Self::Hlo,
+            false => Self::Text,
+        }
+    }
+}
+
+/// A program that has been read, as far as it could be.
+pub struct Program<'a> {
+    code: &'a [u8],
+    structure: Structure<'a>,
+    source: Source<'a>,
+}
+
+/// What each format needs in order to be rewritten.
+enum Source<'a> {
+    /// A program in text, with the edits that make its sorts stable.
+    Text(Vec<ir::Edit>),
+    Bytecode(Box<bytecode::File<'a>>),
+    Hlo {
+        has_wide_ids: bool,
+    },
+}
+
+/// The changes that [`Program::rewrite`] is to make. By default there are none.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Edits {
+    /// The newest version of StableHLO that the compiler reads, such as `[1, 13, 3]`. In bytecode, a newer version of
+    /// an operation becomes the older one if that means the same.
+    pub stablehlo_version: Option<Vec<i64>>,
+    /// Whether every sort is made stable.
+    pub stable_sorts: bool,
+}
+
+impl<'a> Program<'a> {
+    /// Reads a program. This cannot fail: see [`is_complete`](Self::is_complete).
+    pub fn read(code: &'a [u8], format: Format) -> Self {
+        let (module, source) = match format {
+            Format::Text => {
+                let (module, edits) = text::read(code);
+                (module, Source::Text(edits))
+            }
+            Format::Bytecode => {
+                let (module, file) = bytecode::read(code);
+                (module, Source::Bytecode(file.into()))
+            }
+            Format::Hlo => {
+                let (module, has_wide_ids) = hlo::read(code);
+                (module, Source::Hlo { has_wide_ids })
+            }
+        };
+        Self { code, structure: Structure::of(module), source }
+    }
+
+    /// Returns whether the program was read to its end. If not, little is checked and nothing is rewritten.
+    pub fn is_complete(&self) -> bool {
+        self.structure.module.is_complete
+    }
+
+    /// Returns the program's signature, devices, collectives and calls.
+    pub fn summary(&self) -> Summary {
+        Summary::of(&self.structure)
+    }
+
+    /// Returns the most regions and calls that an operation is inside. XLA recurses once for each.
+    pub fn depth(&self) -> usize {
+        self.structure.depth
+    }
+
+    /// Returns whether the program has Shardy's operations or attributes, which XLA's older partitioner rejects.
+    pub fn uses_shardy(&self) -> bool {
+        self.structure.module.uses_shardy
+    }
+
+    /// Returns whether the program asks an accelerator to compute some part on the host.
+    pub fn has_host_computation(&self) -> bool {
+        self.structure.module.has_host_computation
+    }
+
+    /// Returns the version of StableHLO that portable bytecode was written for.
+    pub fn stablehlo_version(&self) -> Option<Vec<i64>> {
+        if let Source::Bytecode(file) = &self.source { file.stablehlo_version() } else { None }
+    }
+
+    /// Returns whether this is an HLO proto whose instructions have the 64-bit ids of recent versions of XLA.
+    pub fn has_wide_instruction_ids(&self) -> bool {
+        matches!(self.source, Source::Hlo { has_wide_ids: true })
+    }
+
+    /// Refuses what crashes or hangs XLA, or has it return uninitialised memory, on any number of devices.
+    ///
+    /// [`Collective::check`](crate::Collective::check) does the rest, once that number is known.
+    pub fn check(&self) -> Result<(), Fault> {
+        checks::all(&self.structure)
+    }
+
+    /// Returns each feature that the program needs, with the fault that it is for a compiler that lacks it.
+    pub fn features(&self) -> Vec<(Feature, Fault)> {
+        features::all(&self.structure)
+    }
+
+    /// Returns the name and the place of the first operation that `main` needs and that has this name.
+    ///
+    /// The name has no dialect, and may be spelt as in StableHLO or as in HLO: `all_reduce` or `all-reduce`.
+    pub fn locate(&self, name: &str) -> Option<String> {
+        let plain = |byte: &u8| if *byte == b'-' { b'_' } else { *byte };
+        let is_it = |each: &ir::Operation<'_>| {
+            each.plain_name().iter().map(plain).eq(name.as_bytes().iter().map(plain))
+        };
+        self.structure.needed().find(|(_, each)| is_it(each)).map(|(id, _)| self.structure.describe(id))
+    }
+
+    /// Returns the program with the edits made, in its own format, or `None` if it needs no change.
+    ///
+    /// An HLO proto without a name, which XLA refuses, gets one.
+    ///
+    /// # Errors
+    ///
+    /// [`FaultKind::TooNew`] if an operation uses what its newer version added.
+    pub fn rewrite(&self, edits: &Edits) -> Result<Option<Vec<u8>>, Fault> {
+        let (code, module) = (self.code, &self.structure.module);
+        let is_unstable = |each: &ir::Operation<'_>| {
+            each.kind == Kind::Sort
+                && module.get(each, "is_stable").and_then(ir::Attribute::as_bool) != Some(true)
+        };
+        let stable_sorts =
+            edits.stable_sorts && module.is_complete && module.operations.iter().any(is_unstable);
+        let version = edits.stablehlo_version.as_deref();
+        match &self.source {
+            Source::Text(sorts) => Ok(stable_sorts.then(|| ir::edited(code, 0..code.len(), sorts.clone()))),
+            Source::Hlo { .. } => {
+                let is_nameless =
+                    module.is_complete && module.string(&module.operations[0], "sym_name") == Some(b"");
+                let sorted = stable_sorts.then(|| hlo::with_stable_sorts(code));
+                Ok(if is_nameless { Some(hlo::with_name(sorted.as_deref().unwrap_or(code))) } else { sorted })
+            }
+            Source::Bytecode(file) => {
+                file.rewrite(module, version, stable_sorts).map_err(|cause| self.too_new(cause, version))
+            }
+        }
+    }
+
+    fn too_new(&self, (id, upgrade): TooNew, version: Option<&[i64]>) -> Fault {
+        let dotted = |version: &[i64]| version.iter().map(i64::to_string).collect::<Vec<_>>().join(".");
+        let added = if let Addition::Property(name) = upgrade.addition { name } else { "regions" };
+        let message = format!(
+            "{} has {added}, which needs StableHLO {}, and the plugin reads up to {}",
+            self.structure.describe(id),
+            dotted(&upgrade.since),
+            dotted(version.unwrap_or_default())
+        );
+        Fault::new(FaultKind::TooNew, message, "Write the operation without that, or use a newer plugin.")
+    }
+}
+
+impl fmt::Debug for Program<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Program({} bytes, {} operations)", self.code.len(), self.structure.module.operations.len())
+    }
+}
