@@ -175,6 +175,11 @@ impl Session {
         }
     }
 
+    /// Runs [`PROGRAM`], and checks that it [goes as usual](Self::expect_usual_output).
+    pub fn run_as_usual(&self, executable: Loaded) -> Probed {
+        self.expect_usual_output(self.execute(executable, &[self.input()?])?)
+    }
+
     /// Runs [`PROGRAM`], and checks its result.
     pub fn run(&self, executable: Loaded) -> Probed {
         self.expect_output(self.execute(executable, &[self.input()?])?)

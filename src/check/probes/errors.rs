@@ -6,7 +6,7 @@ use pjrt::Code;
 use pjrt_sys::{PJRT_Buffer_Type as Type, *};
 
 use super::sizes::call_with_no_room;
-use super::{CLIENT, COMPILED, EXECUTED, INITIALIZED, Probe, probe};
+use super::{CLIENT, EXECUTED, INITIALIZED, Probe, probe};
 use crate::check::api::{Api, Call};
 use crate::check::session::{Buffer, F32, INPUT, PROGRAM, Session};
 use crate::check::subject::Subject;
@@ -35,7 +35,7 @@ pub fn probes() -> Vec<Probe> {
             "a download into too little room is refused",
             short_destination,
         ),
-        probe("error.program", COMPILED, "text that is not a program is refused", program),
+        probe("error.program", EXECUTED, "text that is not a program is refused", program),
         probe("error.argument-count", EXECUTED, "a run with an argument too many is refused", |subject| {
             bad_arguments(subject, "two arguments for one", |session| {
                 Ok(vec![session.input()?, session.input()?])
@@ -125,7 +125,7 @@ fn program(subject: &Subject<'_>) -> Probed {
     let session = subject.session()?;
     refused(session.compile("not a program"), "the program \"not a program\"")?;
     // The client must be none the worse.
-    session.run(session.compile(PROGRAM)?)
+    session.run_as_usual(session.compile(PROGRAM)?)
 }
 
 fn bad_arguments(
@@ -136,5 +136,5 @@ fn bad_arguments(
     let session = subject.session()?;
     let executable = session.compile(PROGRAM)?;
     refused(session.execute(executable, &make(&session)?), what)?;
-    session.run(executable)
+    session.run_as_usual(executable)
 }

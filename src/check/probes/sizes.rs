@@ -45,7 +45,7 @@ fn newer_start(subject: &Subject<'_>) -> Probed {
 fn newer_run(subject: &Subject<'_>) -> Probed {
     let mut session = subject.session()?;
     session.api.as_newer_caller = true;
-    session.expect_usual_output(session.execute(session.compile(PROGRAM)?, &[session.input()?])?)
+    session.run_as_usual(session.compile(PROGRAM)?)
 }
 
 /// A lasting copy of a struct's first `size` bytes, after which any access is a segfault.

@@ -103,11 +103,19 @@ fn what_the_plugin_cannot_take_is_named_with_the_remedy() {
     unsupported("bounded", &["dynamic dimension", "fixed size"]);
     unsupported("quantized", &["uniform_quantize in @main (", "quantised type", "integer arithmetic"]);
     unsupported("dense_resource", &["constant in @main (", "dense_resource", "as an argument"]);
-    unsupported(
-        "collective_broadcast",
-        &["cannot compile", "collective_broadcast in @main (", "stablehlo.all_gather"],
-    );
     unsupported("tuple_parameter", &["takes a tuple", "plain tensors"]);
+}
+
+#[test]
+fn an_operation_that_the_backend_lacks_is_named_with_a_substitute() {
+    for (_, program) in formats("collective_broadcast") {
+        let compiled = client().compile_with(program, &CompileOptions::new().replicas(2));
+        assert_error(
+            compiled,
+            ErrorKind::Unsupported,
+            &["cannot compile", "broadcast in @main (", "stablehlo.all_gather"],
+        );
+    }
 }
 
 #[test]
