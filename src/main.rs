@@ -36,6 +36,8 @@ fn main() -> ExitCode {
         output::note(format!("error: a fault in pjrt itself, at {place}: {what}\nPlease report it."));
         std::process::exit(1)
     }));
+    // SAFETY: no other thread has been started. The command is its own helper.
+    unsafe { std::env::remove_var("PJRT_HELPER") };
     pjrt::trial::hook();
     worker::hook(work);
 

@@ -89,6 +89,18 @@ impl ElementType {
         self.spelling().xla
     }
 
+    pub(crate) fn is_float(self) -> bool {
+        self.spelling().mlir.starts_with(['f', 'b'])
+    }
+
+    pub(crate) fn is_signed_integer(self) -> bool {
+        self != Self::Pred && self.spelling().mlir.starts_with(['i', 's'])
+    }
+
+    pub(crate) fn is_unsigned_integer(self) -> bool {
+        self.spelling().mlir.starts_with('u')
+    }
+
     pub(crate) fn from_vhlo(code: usize) -> Option<Self> {
         Self::find(|each| each.vhlo == Some(code))
     }

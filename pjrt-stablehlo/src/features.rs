@@ -2,6 +2,7 @@
 
 use crate::ir::{Attribute, Kind, Module, OperationId, Type, lossy};
 use crate::structure::Structure;
+use crate::summary::shardings::is_manual;
 use crate::types::{self, Dimension};
 use crate::{Fault, FaultKind};
 
@@ -17,7 +18,7 @@ pub enum Feature {
     DynamicDimension,
     /// A mesh or an axis whose name has a backslash or is not ASCII.
     EscapedMeshName,
-    /// A parameter of `main` with a manual sharding, in a program of several partitions.
+    /// A parameter of `main` with a manual sharding, in a program of several partitions that has a result without one.
     ManualParameter,
 }
 
@@ -103,9 +104,15 @@ fn escaped_name<'m>(module: &'m Module<'_>) -> Option<&'m [u8]> {
 }
 
 fn has_manual_parameter(module: &Module<'_>, main: OperationId) -> bool {
-    let parameters = module.get(&module.operations[main], "arg_attrs").map_or(&[][..], Attribute::items);
-    let mut shardings =
-        parameters.iter().filter_map(|each| module.entry(*each, "mhlo.sharding")?.as_string());
-    shardings.any(|text| text.ends_with(b"{manual}") || text.ends_with(b"{manual}}"))
+    let are_manual = |key| {
+        let all = module.get(&module.operations[main], key).map_or(&[][..], Attribute::items).iter();
+        all.map(|each| {
+            module.entry(*each, "mhlo.sharding").and_then(Attribute::as_string).is_some_and(is_manual)
+        })
+        .collect::<Vec<_>>()
+    };
+    let results = are_manual("res_attrs");
+    are_manual("arg_attrs").contains(&true)
+        && (results.is_empty() || results.contains(&false))
         && crate::summary::sharded_over(module).is_some()
 }

@@ -12,6 +12,7 @@ use crate::ElementType;
 pub(crate) type OperationId = usize;
 pub(crate) type AttributeId = usize;
 pub(crate) type TypeId = usize;
+pub(crate) type ValueId = usize;
 pub(crate) type Bytes<'a> = Cow<'a, [u8]>;
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub(crate) struct Module<'a> {
     pub operations: Vec<Operation<'a>>,
     pub attributes: Vec<Attribute<'a>>,
     pub types: Vec<Type>,
+    /// Where each value comes from. In text, the results of `%pair:2` are one value.
+    pub values: Vec<Definition>,
     /// Whether the reader reached the end. If not, only the module's own attributes may be trusted.
     pub is_complete: bool,
     /// How deeply the brackets of text's attributes and types nest.
@@ -38,8 +41,7 @@ pub(crate) struct Operation<'a> {
     pub kind: Kind,
     pub place: Place,
     pub parent: Option<OperationId>,
-    /// The operations that give its operands.
-    pub inputs: SmallVec<[OperationId; 2]>,
+    pub operands: SmallVec<[ValueId; 2]>,
     /// Empty where a custom form leaves them out.
     pub operand_types: SmallVec<[TypeId; 2]>,
     pub result_types: SmallVec<[TypeId; 2]>,
@@ -50,11 +52,35 @@ pub(crate) struct Operation<'a> {
     pub parameter_locations: Vec<Option<AttributeId>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Definition {
+    Result(OperationId),
+    /// An argument of a block in one of this operation's regions.
+    Argument(OperationId),
+    Unknown,
+}
+
 impl<'a> Operation<'a> {
     /// Returns the operation's name without its dialect or version.
     pub fn plain_name(&self) -> &'a [u8] {
         match (self.dialect, self.name) {
             (b"vhlo", [name @ .., b'_', b'v', _]) | (_, name) => name,
+        }
+    }
+
+    /// Returns whether it is the operation of this name, in StableHLO's spelling or in HLO's.
+    pub fn is(&self, name: &str) -> bool {
+        let (own, plain) = (self.plain_name(), |byte: &u8| if *byte == b'-' { b'_' } else { *byte });
+        own.len() == name.len()
+            && own.iter().map(plain).eq(name.as_bytes().iter().map(plain))
+            && matches!(self.dialect, b"" | b"func" | b"mhlo" | b"stablehlo" | b"vhlo")
+    }
+
+    /// A custom form that gives one type gives that of its operands too.
+    pub fn operand_type(&self, index: usize) -> Option<TypeId> {
+        match (&self.operand_types[..], &self.result_types[..]) {
+            ([], [only]) => Some(*only),
+            (all, _) => all.get(index).copied().filter(|_| all.len() == self.operands.len()),
         }
     }
 }
@@ -140,6 +166,8 @@ pub(crate) enum Attribute<'a> {
     Dictionary(Vec<(Bytes<'a>, AttributeId)>),
     Type(TypeId),
     Dense(TypeId, Elements<'a>),
+    /// The positions of a convolution's spatial dimensions and then its other two, in its input, kernel and output.
+    ConvolutionDimensions(Box<[Vec<i64>; 3]>),
     /// Lists of ids, which only HLO gives this way.
     Lists(Vec<Vec<i64>>),
     IotaGroups(Box<Iota>),
@@ -159,6 +187,13 @@ pub(crate) enum Attribute<'a> {
     #[default]
     Unknown,
 }
+
+/// The names of the parts of [`Attribute::ConvolutionDimensions`], in its order.
+pub(crate) const CONVOLUTION_FIELDS: [[&str; 3]; 3] = [
+    ["input_spatial_dimensions", "input_batch_dimension", "input_feature_dimension"],
+    ["kernel_spatial_dimensions", "kernel_input_feature_dimension", "kernel_output_feature_dimension"],
+    ["output_spatial_dimensions", "output_batch_dimension", "output_feature_dimension"],
+];
 
 /// The ids 0, 1, 2… laid out in `dims`, transposed, and cut into groups.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -244,6 +279,16 @@ impl<'a> Module<'a> {
         self.types.len() - 1
     }
 
+    pub fn add_value(&mut self, definition: Definition) -> ValueId {
+        self.values.push(definition);
+        self.values.len() - 1
+    }
+
+    /// Returns the operation that a value is a result of.
+    pub fn source(&self, value: ValueId) -> Option<OperationId> {
+        if let Definition::Result(operation) = self.values[value] { Some(operation) } else { None }
+    }
+
     /// Gives an operation one more attribute.
     pub fn attach(&mut self, operation: OperationId, key: &'static str, value: Attribute<'a>) {
         let entry = (key.as_bytes().into(), self.add_attribute(value));
@@ -267,13 +312,21 @@ impl<'a> Module<'a> {
 
     /// Looks a key up in a dictionary.
     pub fn entry(&self, dictionary: AttributeId, key: &str) -> Option<&Attribute<'a>> {
+        self.entry_id(dictionary, key).map(|value| self.attribute(value))
+    }
+
+    fn entry_id(&self, dictionary: AttributeId, key: &str) -> Option<AttributeId> {
         let Attribute::Dictionary(entries) = self.attribute(dictionary) else { return None };
-        entries.iter().find(|(name, _)| **name == *key.as_bytes()).map(|(_, value)| self.attribute(*value))
+        entries.iter().find(|(name, _)| **name == *key.as_bytes()).map(|(_, value)| *value)
+    }
+
+    pub fn find(&self, operation: &Operation<'_>, key: &str) -> Option<AttributeId> {
+        operation.dictionaries.iter().find_map(|dictionary| self.entry_id(*dictionary, key))
     }
 
     /// Looks up one of an operation's attributes.
     pub fn get(&self, operation: &Operation<'_>, key: &str) -> Option<&Attribute<'a>> {
-        operation.dictionaries.iter().find_map(|dictionary| self.entry(*dictionary, key))
+        self.find(operation, key).map(|value| self.attribute(value))
     }
 
     pub fn string(&self, operation: &Operation<'_>, key: &str) -> Option<&[u8]> {

@@ -27,13 +27,18 @@
 mod bytecode;
 mod checks;
 mod dense;
+mod edit;
 mod element;
 mod fault;
 mod features;
 mod hlo;
 mod ir;
+mod patterns;
 mod program;
+// These two serve the client, which is released together with this crate.
+#[doc(hidden)]
 pub mod proto;
+#[doc(hidden)]
 pub mod sharding;
 mod structure;
 mod summary;
@@ -43,7 +48,9 @@ mod types;
 pub use element::ElementType;
 pub use fault::{Fault, FaultKind};
 pub use features::Feature;
-pub use program::{Edits, Format, Program};
+pub use patterns::{LAYOUTS_ATTRIBUTE, Pattern};
+pub use program::{Edits, Finding, Format, Program, Rewritten};
+#[doc(inline)]
 pub use sharding::Sharding;
 pub use summary::{Collective, Function, Grouping, Summary, Value};
 pub use types::Tensor;

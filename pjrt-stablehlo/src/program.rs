@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use crate::bytecode::rewrite::{Addition, TooNew};
-use crate::ir::{self, Kind};
+use crate::bytecode::downgrade::{Addition, TooNew};
 use crate::structure::Structure;
-use crate::{Fault, FaultKind, Feature, Summary, bytecode, checks, features, hlo, text};
+use crate::{Fault, FaultKind, Feature, Pattern, Summary, bytecode, checks, features, hlo, patterns, text};
 
 /// The form that a program is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,8 +38,8 @@ pub struct Program<'a> {
 
 /// What each format needs in order to be rewritten.
 enum Source<'a> {
-    /// A program in text, with the edits that make its sorts stable.
-    Text(Vec<ir::Edit>),
+    /// A program in text, with the offset of each operation.
+    Text(Vec<u32>),
     Bytecode(Box<bytecode::File<'a>>),
     Hlo {
         has_wide_ids: bool,
@@ -54,8 +53,32 @@ pub struct Edits {
     /// The newest version of StableHLO that the compiler reads, such as `[1, 13, 3]`. In bytecode, a newer version of
     /// an operation becomes the older one if that means the same.
     pub stablehlo_version: Option<Vec<i64>>,
-    /// Whether every sort is made stable.
-    pub stable_sorts: bool,
+    /// What to look for, and to write in another way where that can be done.
+    pub patterns: Vec<Pattern>,
+    /// The targets of the custom calls that may be given [`LAYOUTS_ATTRIBUTE`](crate::LAYOUTS_ATTRIBUTE).
+    pub handlers: Vec<String>,
+}
+
+/// The outcome of [`Program::rewrite`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Rewritten {
+    /// The new program, in the format of the old, or `None` if that needs no change.
+    pub code: Option<Vec<u8>>,
+    /// The first place of each pattern that was removed, and of each that remains.
+    pub findings: Vec<Finding>,
+}
+
+/// A place where a program has a [`Pattern`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What was found.
+    pub pattern: Pattern,
+    /// The operation and its place, as in `stablehlo.sort in @main (line 3, column 8)`.
+    pub place: String,
+    /// Whether the rewritten program is rid of it there. Some patterns are only found, and few can be removed from MHLO.
+    pub is_removed: bool,
 }
 
 impl<'a> Program<'a> {
@@ -63,8 +86,8 @@ impl<'a> Program<'a> {
     pub fn read(code: &'a [u8], format: Format) -> Self {
         let (module, source) = match format {
             Format::Text => {
-                let (module, edits) = text::read(code);
-                (module, Source::Text(edits))
+                let (module, starts) = text::read(code);
+                (module, Source::Text(starts))
             }
             Format::Bytecode => {
                 let (module, file) = bytecode::read(code);
@@ -129,41 +152,53 @@ impl<'a> Program<'a> {
     ///
     /// The name has no dialect, and may be spelt as in StableHLO or as in HLO: `all_reduce` or `all-reduce`.
     pub fn locate(&self, name: &str) -> Option<String> {
-        let plain = |byte: &u8| if *byte == b'-' { b'_' } else { *byte };
-        let is_it = |each: &ir::Operation<'_>| {
-            each.plain_name().iter().map(plain).eq(name.as_bytes().iter().map(plain))
-        };
-        self.structure.needed().find(|(_, each)| is_it(each)).map(|(id, _)| self.structure.describe(id))
+        self.structure.needed().find(|(_, each)| each.is(name)).map(|(id, _)| self.structure.describe(id))
     }
 
-    /// Returns the program with the edits made, in its own format, or `None` if it needs no change.
-    ///
-    /// An HLO proto without a name, which XLA refuses, gets one.
+    /// Makes edits that keep the program's meaning exactly. An HLO proto without a name, which XLA refuses, also gets one.
     ///
     /// # Errors
     ///
-    /// [`FaultKind::TooNew`] if an operation uses what its newer version added.
-    pub fn rewrite(&self, edits: &Edits) -> Result<Option<Vec<u8>>, Fault> {
-        let (code, module) = (self.code, &self.structure.module);
-        let is_unstable = |each: &ir::Operation<'_>| {
-            each.kind == Kind::Sort
-                && module.get(each, "is_stable").and_then(ir::Attribute::as_bool) != Some(true)
-        };
-        let stable_sorts =
-            edits.stable_sorts && module.is_complete && module.operations.iter().any(is_unstable);
-        let version = edits.stablehlo_version.as_deref();
-        match &self.source {
-            Source::Text(sorts) => Ok(stable_sorts.then(|| ir::edited(code, 0..code.len(), sorts.clone()))),
-            Source::Hlo { .. } => {
-                let is_nameless =
-                    module.is_complete && module.string(&module.operations[0], "sym_name") == Some(b"");
-                let sorted = stable_sorts.then(|| hlo::with_stable_sorts(code));
-                Ok(if is_nameless { Some(hlo::with_name(sorted.as_deref().unwrap_or(code))) } else { sorted })
-            }
-            Source::Bytecode(file) => {
-                file.rewrite(module, version, stable_sorts).map_err(|cause| self.too_new(cause, version))
-            }
+    /// [`FaultKind::TooNew`] if an operation uses what its newer version added, and [`FaultKind::Unsupported`] if one
+    /// that needs a change is written in a way that cannot be edited.
+    pub fn rewrite(&self, edits: &Edits) -> Result<Rewritten, Fault> {
+        let (code, structure, module) = (self.code, &self.structure, &self.structure.module);
+        if !module.is_complete {
+            return Ok(Rewritten::default());
         }
+        let (changes, mut found) = patterns::search(structure, matches!(self.source, Source::Text(_)), edits);
+        let cannot_edit = |subject: &str| {
+            let advice = "Print the program again with MLIR's own printer, or as portable bytecode.";
+            Fault::new(
+                FaultKind::Unsupported,
+                format!("{subject} is written in a way that cannot be edited"),
+                advice,
+            )
+        };
+        let (version, is_changed) = (edits.stablehlo_version.as_deref(), !changes.is_empty());
+        let code = match &self.source {
+            Source::Text(starts) => {
+                (is_changed.then(|| text::edit::apply(code, structure, starts, &changes)).transpose())
+                    .map_err(|change| cannot_edit(&structure.describe(change.operation)))?
+            }
+            Source::Bytecode(file) => file.rewrite(structure, version, &changes).map_err(|cause| {
+                cause.map_or_else(|| cannot_edit("the bytecode"), |cause| self.too_new(cause, version))
+            })?,
+            Source::Hlo { .. } => {
+                let changed = is_changed.then(|| hlo::edit::apply(code, module, &changes));
+                let is_nameless = module.string(&module.operations[0], "sym_name") == Some(b"");
+                if is_nameless {
+                    Some(hlo::edit::with_name(changed.as_deref().unwrap_or(code)))
+                } else {
+                    changed
+                }
+            }
+        };
+        let mut seen = std::collections::HashSet::new();
+        found.retain(|(pattern, _, is_removed)| seen.insert((*pattern, *is_removed)));
+        let finding =
+            |(pattern, id, is_removed)| Finding { pattern, place: structure.describe(id), is_removed };
+        Ok(Rewritten { code, findings: found.into_iter().map(finding).collect() })
     }
 
     fn too_new(&self, (id, upgrade): TooNew, version: Option<&[i64]>) -> Fault {

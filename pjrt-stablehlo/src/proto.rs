@@ -1,4 +1,4 @@
-//! The parts of XLA's HLO messages that the reader and its client use, as prost's types.
+//! The parts of XLA's HLO messages that the reader and its client use. They are not part of the API.
 //!
 //! Each field has the meaning of the one with its tag in XLA's `hlo.proto` or `xla_data.proto`.
 
@@ -151,6 +151,28 @@ pub struct Instruction {
     pub channel: i64,
     #[prost(bytes, tag = "28")]
     pub custom_call_target: Vec<u8>,
+    #[prost(message, optional, tag = "15")]
+    pub window: Option<Window>,
+    #[prost(message, optional, tag = "16")]
+    pub convolution: Option<ConvolutionDimensions>,
+    #[prost(message, optional, tag = "21")]
+    pub padding: Option<PaddingConfig>,
+    #[prost(message, optional, tag = "8")]
+    pub literal: Option<Literal>,
+    #[prost(message, repeated, tag = "17")]
+    pub slice: Vec<SliceDimension>,
+    #[prost(bytes, tag = "63")]
+    pub comparison_direction: Vec<u8>,
+    #[prost(message, optional, tag = "68")]
+    pub attributes: Option<FrontendAttributes>,
+    #[prost(bytes, tag = "43")]
+    pub backend_config: Vec<u8>,
+    #[prost(bool, tag = "56")]
+    pub constrains_layout: bool,
+    #[prost(message, repeated, tag = "57")]
+    pub operand_shapes: Vec<Shape>,
+    #[prost(int32, tag = "77")]
+    pub api_version: i32,
     #[prost(int64, repeated, tag = "32")]
     pub fft_length: Vec<i64>,
     #[prost(int64, tag = "35")]
@@ -186,6 +208,118 @@ impl Instruction {
         let listed = self.device_list.as_ref();
         let iota = self.iota_groups.as_ref().or(listed.and_then(|list| list.iota_groups.as_ref()));
         (listed.map_or(&self.groups, |list| &list.groups), iota)
+    }
+}
+
+/// `LiteralProto`, with only the elements of a 64-bit one.
+#[derive(Clone, PartialEq, Message)]
+pub struct Literal {
+    #[prost(message, optional, tag = "1")]
+    pub shape: Option<Shape>,
+    #[prost(int64, repeated, tag = "5")]
+    pub integers: Vec<i64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SliceDimension {
+    #[prost(int64, tag = "1")]
+    pub start: i64,
+    #[prost(int64, tag = "2")]
+    pub limit: i64,
+    #[prost(int64, tag = "3")]
+    pub stride: i64,
+}
+
+/// `Window`
+#[derive(Clone, PartialEq, Message)]
+pub struct Window {
+    #[prost(message, repeated, tag = "1")]
+    pub dims: Vec<WindowDimension>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct WindowDimension {
+    #[prost(int64, tag = "1")]
+    pub size: i64,
+    #[prost(int64, tag = "2")]
+    pub stride: i64,
+    #[prost(int64, tag = "5")]
+    pub window_dilation: i64,
+    #[prost(int64, tag = "6")]
+    pub base_dilation: i64,
+    #[prost(int64, tag = "3")]
+    pub low: i64,
+    #[prost(int64, tag = "4")]
+    pub high: i64,
+    #[prost(bool, tag = "7")]
+    pub is_reversed: bool,
+}
+
+/// `PaddingConfig`
+#[derive(Clone, PartialEq, Message)]
+pub struct PaddingConfig {
+    #[prost(message, repeated, tag = "1")]
+    pub dims: Vec<PaddingDimension>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PaddingDimension {
+    #[prost(int64, tag = "1")]
+    pub low: i64,
+    #[prost(int64, tag = "2")]
+    pub high: i64,
+    #[prost(int64, tag = "3")]
+    pub interior: i64,
+}
+
+/// `ConvolutionDimensionNumbers`
+#[derive(Clone, PartialEq, Message)]
+pub struct ConvolutionDimensions {
+    #[prost(int64, tag = "3")]
+    pub kernel_input_feature: i64,
+    #[prost(int64, tag = "4")]
+    pub kernel_output_feature: i64,
+    #[prost(int64, repeated, tag = "6")]
+    pub kernel_spatial: Vec<i64>,
+    #[prost(int64, tag = "7")]
+    pub input_batch: i64,
+    #[prost(int64, tag = "8")]
+    pub input_feature: i64,
+    #[prost(int64, tag = "9")]
+    pub output_batch: i64,
+    #[prost(int64, tag = "10")]
+    pub output_feature: i64,
+    #[prost(int64, repeated, tag = "11")]
+    pub input_spatial: Vec<i64>,
+    #[prost(int64, repeated, tag = "12")]
+    pub output_spatial: Vec<i64>,
+}
+
+impl ConvolutionDimensions {
+    /// The reverse of [`positions`](Self::positions).
+    pub(crate) fn at(positions: &[Vec<i64>; 3]) -> Self {
+        let [input, kernel, output] = positions.each_ref().map(|all| {
+            all.split_last_chunk().map_or((&[][..], [0; 2]), |(spatial, others)| (spatial, *others))
+        });
+        Self {
+            input_spatial: input.0.into(),
+            input_batch: input.1[0],
+            input_feature: input.1[1],
+            kernel_spatial: kernel.0.into(),
+            kernel_input_feature: kernel.1[0],
+            kernel_output_feature: kernel.1[1],
+            output_spatial: output.0.into(),
+            output_batch: output.1[0],
+            output_feature: output.1[1],
+        }
+    }
+
+    pub(crate) fn positions(&self) -> [Vec<i64>; 3] {
+        [
+            [&self.input_spatial[..], &[self.input_batch, self.input_feature]].concat(),
+            [&self.kernel_spatial[..], &[self.kernel_input_feature, self.kernel_output_feature]].concat(),
+            [&self.output_spatial[..], &[self.output_batch, self.output_feature]].concat(),
+        ]
     }
 }
 

@@ -40,16 +40,13 @@ impl Sharding {
         Some(place.into_iter().zip(&self.grid).zip(whole).map(range).collect())
     }
 
-    /// Returns the row-major number of a partition's shard.
-    ///
-    /// # Panics
-    ///
-    /// If there is no such partition.
-    pub fn number_of(&self, partition: usize) -> usize {
-        self.shards[partition]
+    /// Returns the row-major number of a partition's shard, or `None` if there is no such partition.
+    pub fn number_of(&self, partition: usize) -> Option<usize> {
+        self.shards.get(partition).copied()
     }
 
     /// Reads XLA's `OpSharding` for an array of this rank. Returns `None` unless it is a grid over all the partitions.
+    #[doc(hidden)]
     pub fn decode(sharding: &proto::Sharding, rank: usize, partitions: usize) -> Option<Self> {
         if !(1..=MAX_DEVICES).contains(&partitions) {
             return None;

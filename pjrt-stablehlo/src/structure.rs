@@ -8,6 +8,7 @@ use crate::ir::{Attribute, AttributeId, Kind, Module, Operation, OperationId, Pl
 pub(crate) struct Structure<'m> {
     pub module: Module<'m>,
     pub functions: Vec<Function>,
+    by_name: HashMap<Vec<u8>, usize>,
     pub main: Option<usize>,
     /// For each operation, the function that it is in.
     function_of: Vec<Option<usize>>,
@@ -29,7 +30,7 @@ pub(crate) struct Function {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
-    operation: OperationId,
+    pub operation: OperationId,
     pub callee: usize,
     depth: usize,
 }
@@ -53,7 +54,7 @@ impl<'m> Structure<'m> {
                 operation.parent.is_none_or(|parent| parent == 0 && operations[0].kind == Kind::Module);
             if operation.kind == Kind::Function && is_at_top {
                 let name = module.string(operation, "sym_name").unwrap_or_default();
-                by_name.entry(name).or_insert(functions.len());
+                by_name.entry(name.to_vec()).or_insert(functions.len());
                 function_of[id] = Some(functions.len());
                 functions.push(Function {
                     operation: id,
@@ -78,6 +79,7 @@ impl<'m> Structure<'m> {
         let (main, depth) = (by_name.get(&b"main"[..]).copied(), depths.into_iter().max().unwrap_or(0));
         let mut structure = Self {
             module: owned,
+            by_name,
             functions,
             main,
             function_of,
@@ -135,7 +137,11 @@ impl<'m> Structure<'m> {
         // Every use of a result comes after the regions of its operation.
         for (id, operation) in operations.iter().enumerate().rev() {
             if is_kept[id] && operation.parent.is_none_or(|parent| is_kept[parent]) {
-                operation.inputs.iter().for_each(|input| is_kept[*input] = true);
+                operation
+                    .operands
+                    .iter()
+                    .filter_map(|each| self.module.source(*each))
+                    .for_each(|input| is_kept[input] = true);
             }
         }
         for (id, operation) in operations.iter().enumerate() {
@@ -149,6 +155,17 @@ impl<'m> Structure<'m> {
 
     pub fn needed(&self) -> impl Iterator<Item = (OperationId, &Operation<'m>)> {
         self.module.operations.iter().enumerate().filter(|(id, _)| self.is_needed[*id])
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        self.by_name.contains_key(name.as_bytes())
+    }
+
+    /// Returns the first function that an operation calls.
+    pub fn callee_of(&self, id: OperationId) -> Option<OperationId> {
+        let callee =
+            callees(&self.module, &self.module.operations[id]).find_map(|name| self.by_name.get(name))?;
+        Some(self.functions[*callee].operation)
     }
 
     pub fn main_operation(&self) -> Option<OperationId> {
@@ -169,6 +186,10 @@ impl<'m> Structure<'m> {
         });
         let mut is_new = vec![true; module.attributes.len()];
         all.filter(move |(_, dictionary)| is_new.get_mut(*dictionary).is_some_and(std::mem::take))
+    }
+
+    pub fn function_around(&self, operation: OperationId) -> Option<OperationId> {
+        self.function_of[operation].map(|function| self.functions[function].operation)
     }
 
     pub fn function_name(&self, operation: OperationId) -> Option<Arc<str>> {

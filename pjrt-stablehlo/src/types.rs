@@ -27,6 +27,15 @@ impl Tensor {
         &self.is_bounded
     }
 
+    pub(crate) fn with_element_type(&self, element_type: ElementType) -> Self {
+        Self { element_type, ..self.clone() }
+    }
+
+    pub(crate) fn with_dims(&self, dims: impl IntoIterator<Item = usize>) -> Self {
+        let dims = Vec::from_iter(dims);
+        Self { element_type: self.element_type, is_bounded: vec![false; dims.len()], dims }
+    }
+
     /// XLA passes a token as `pred[0]`.
     pub(crate) fn token() -> Self {
         Self { element_type: ElementType::Pred, dims: vec![0], is_bounded: vec![false] }
@@ -119,4 +128,12 @@ pub(crate) fn made_by<'m>(
     if let Type::Function(parameters, _) = declared { &parameters[..] } else { &operation.result_types }
         .iter()
         .copied()
+}
+
+/// Returns the types of an operation's results. A single tuple counts as its elements.
+pub(crate) fn results<'m>(module: &'m Module<'_>, operation: &'m Operation<'_>) -> &'m [TypeId] {
+    match operation.result_types.first().map(|first| module.type_of(*first)) {
+        Some(Type::Tuple(elements)) if operation.result_types.len() == 1 => elements,
+        _ => &operation.result_types,
+    }
 }

@@ -175,6 +175,8 @@ pub(crate) struct Details {
     pub message: String,
     /// Whether a long message is shown in part.
     pub is_abridged: bool,
+    /// Whether the plugin threw it. Unlike a call that returns an error, that one may have kept what it was given.
+    pub is_thrown: bool,
     pub advice: Option<String>,
     pub payloads: Vec<(String, Vec<u8>)>,
     backtrace: Arc<Backtrace>,
@@ -246,6 +248,7 @@ impl Error {
             plugin: None,
             message: message.into(),
             is_abridged: false,
+            is_thrown: false,
             advice: None,
             payloads: Vec::new(),
             backtrace: Arc::new(backtrace),

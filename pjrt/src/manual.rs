@@ -29,6 +29,7 @@ pages! {
     functions "functions",
     getting_started "getting-started",
     gpu "gpu",
+    mends "mends",
     hosts "hosts",
     interchange "interchange",
     isolation "isolation",

@@ -53,6 +53,10 @@ pub(crate) struct BuildOptions {
 /// `DebugOptions`
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct DebugOptions {
+    #[prost(string, repeated, tag = "30")]
+    pub disabled_passes: Vec<String>,
+    #[prost(string, repeated, tag = "124")]
+    pub only_passes: Vec<String>,
     #[prost(string, optional, tag = "61")]
     pub cuda_data_dir: Option<String>,
     #[prost(bool, optional, tag = "140")]

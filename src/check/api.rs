@@ -107,8 +107,7 @@ impl Api {
         let function = self.slot::<F>()?;
         Phase::Calling(F::NAME).begin();
         // SAFETY: the slot lay inside the plugin's table. For the arguments, see the top of this file.
-        unsafe { probing::catching(function, args) }
-            .map_err(|exception| Stop::Fail(format!("{} threw {exception}", F::NAME)))
+        unsafe { call_slot(function, args) }
     }
 
     pub fn slot<F: Function<Table = PJRT_Api>>(&self) -> Probed<unsafe extern "C" fn(*mut F) -> F::Output> {
@@ -148,6 +147,20 @@ impl Api {
         let text = copy(&args, args.message.cast(), args.message_size)?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
+}
+
+/// Makes a call, whose exception fails the probe.
+///
+/// # Safety
+///
+/// As for the call itself.
+pub unsafe fn call_slot<F: Function>(
+    function: unsafe extern "C" fn(*mut F) -> F::Output,
+    args: *mut F,
+) -> Probed<F::Output> {
+    // SAFETY: the caller's promise.
+    unsafe { probing::catching(function, args) }
+        .map_err(|exception| Stop::Fail(format!("{} threw {exception}", F::NAME)))
 }
 
 fn copy<F: Function, T: Copy>(_: &F, start: *const T, length: usize) -> Result<Vec<T>, String> {

@@ -5,6 +5,7 @@ mod verdict;
 #[macro_use]
 mod api;
 
+mod cases;
 mod probes;
 mod report;
 mod session;

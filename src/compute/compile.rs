@@ -164,6 +164,7 @@ fn save_and_describe(
         "cache": cache,
         "parameters": compiled.parameters().iter().map(port).collect::<Result<Json>>()?,
         "outputs": compiled.outputs().iter().map(port).collect::<Result<Json>>()?,
+        "mends": compiled.mends(),
         "memory": memory,
         "cost": if_supported(compiled.cost_analysis())?.as_ref().map(devices::attributes),
         "output": null,
@@ -199,6 +200,7 @@ fn render(report: &Json) -> String {
         })
     };
     section("signature", ports("parameters", "argument").chain(ports("outputs", "output")).collect());
+    section("mends", items(&report["mends"]).iter().map(|name| vec![plain(name)]).collect());
     let size = |(key, bytes): (&String, &Json)| {
         Some(vec![key.strip_suffix("_bytes")?.replace('_', " "), HumanBytes(bytes.as_u64()?).to_string()])
     };

@@ -40,6 +40,9 @@ struct CompileFlags {
     #[arg(long = "xla-flag", value_name = "KEY=VALUE", value_parser = cli::option, allow_hyphen_values = true)]
     #[arg(value_hint = ValueHint::Other)]
     xla_flags: Vec<Options>,
+    /// Turn off a mend of the compiler's faults, or `all`; may be repeated
+    #[arg(long = "without-mend", value_name = "NAME", value_hint = ValueHint::Other)]
+    without_mends: Vec<String>,
     /// Use the compilation cache in PJRT_HOME
     #[arg(long, conflicts_with = "topology")]
     cache: bool,
@@ -51,11 +54,15 @@ fn positive() -> RangedU64ValueParser<usize> {
 
 impl CompileFlags {
     fn change_the_result(&self) -> bool {
-        self.replicas.is_some() || self.partitions.is_some() || !self.xla_flags.is_empty()
+        self.replicas.is_some()
+            || self.partitions.is_some()
+            || !self.xla_flags.is_empty()
+            || !self.without_mends.is_empty()
     }
 
     fn options(&self) -> Result<(CompileOptions, Option<CompilationCache>)> {
         let options = self.replicas.into_iter().fold(CompileOptions::new(), CompileOptions::replicas);
+        let options = self.without_mends.iter().fold(options, CompileOptions::without_mend);
         let mut options = self.partitions.into_iter().fold(options, CompileOptions::partitions);
         for (name, value) in self.xla_flags.iter().cloned().flatten() {
             options = match value {

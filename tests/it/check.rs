@@ -46,34 +46,39 @@ fn the_cpu_plugin_ignores_the_host_layout() {
     assert_eq!((&report["api_version"], &*ran.stderr), (&json!("0.81"), ""));
     assert_contains(&probe(&report, "layout.host")["detail"], &["host_layout is ignored"]);
 
-    assert_eq!(
-        with(&report, "fail"),
-        "layout.device layout.host executable.delete compiler.nan-maximum compiler.nan-all-reduce \
-         compiler.padded-window compiler.unsigned-index serialization.client-topology error.argument-type"
+    // It has each of the compiler's faults. Whether one that damages the heap also crashes is chance.
+    let (of_compiler, others): (Vec<_>, Vec<_>) =
+        probes(&report).iter().partition(|probe| name(probe).starts_with("compiler."));
+    assert!(
+        of_compiler.iter().all(|probe| probe["result"] == "fail" || probe["result"] == "crash"),
+        "{of_compiler:#?}"
     );
+    let others = json!({"probes": others});
     assert_eq!(
-        with(&report, "crash"),
-        "compiler.cropped-window compiler.zero-remainder compiler.sort-ties error.element-type"
+        with(&others, "fail"),
+        "layout.device layout.host executable.delete serialization.client-topology error.argument-type"
     );
+    assert_eq!(with(&others, "crash"), "error.element-type");
     assert_eq!(
         with(&report, "unimplemented"),
         "element.s1 element.u1 element.f6e2m3fn element.f6e3m2fn event.host-made topology.create \
          size.older-client size.older-options"
     );
     assert_eq!(with(&report, "skipped"), "topology.compile topology.code-size serialization.topology");
-    assert_eq!(
-        report["counts"],
-        json!({"pass": 77, "fail": 9, "crash": 4, "unimplemented": 8, "skipped": 3})
-    );
+    assert_eq!((&report["counts"]["pass"], of_compiler.len()), (&json!(77), 28));
 }
 
 #[test]
-fn the_flags_that_the_manual_names_mend_the_compilers_faults() {
+fn a_probe_of_the_compiler_passes_where_the_fault_is_absent() {
     install("cpu");
-    let mut command = pjrt(&["check", "compiler", "--plugin", "cpu", "--json"]);
-    command.env("XLA_FLAGS", "--xla_disable_hlo_passes=algsimp --xla_cpu_enable_fast_min_max=false");
-    let passed = with(&run(&mut command).exits(1).json(), "pass");
-    assert_contains(passed, &["compiler.nan-maximum compiler.padded-window compiler.cropped-window"]);
+    let mut command = pjrt(&["check", "--plugin", "cpu", "--json"]);
+    let wanted = ["constant-convolution", "nan-maximum", "cropped-window", "constant-pool"];
+    command.args(wanted.map(|name| format!("compiler.{name}")));
+    command.env(
+        "XLA_FLAGS",
+        "--xla_disable_hlo_passes=algsimp,constant_folding --xla_cpu_enable_fast_min_max=false",
+    );
+    assert_eq!(with(&run(&mut command).exits(0).json(), "pass").matches("compiler.").count(), wanted.len());
 }
 
 #[test]

@@ -36,6 +36,7 @@ mod kv_command;
 mod libtpu;
 mod loading;
 mod loops;
+mod mends;
 mod options;
 mod overhead;
 mod programs;

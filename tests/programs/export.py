@@ -30,7 +30,9 @@ from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
-NOT_HLO = {"dense_resource", "index_attribute", "quantized", "remainder_by_zero"}
+NOT_HLO = {"dense_resource", "index_attribute", "quantized"}
+# jaxlib itself folds these wrongly, or crashes, as it converts them.
+NOT_HLO |= {"constant-order", "unsigned-index", "unsigned-slice", "zero-remainder"}
 
 
 def array(*dims: int) -> Array:
@@ -127,9 +129,11 @@ def write_options(path: Path) -> None:
 
 
 def write_faulty(folder: Path) -> None:
-    """Writes the programs in faulty/ in the other formats that can hold them."""
-    for source in Path(__file__).with_name("faulty").glob("*.mlir"):
-        path, text = folder / f"faulty_{source.stem}", source.read_text()
+    """Writes the programs in faulty/, and the cases of `pjrt check`, in the other formats that can hold them."""
+    sources = [("faulty", source) for source in Path(__file__).with_name("faulty").glob("*.mlir")]
+    sources += [("case", source) for source in (Path(__file__).parents[2] / "src/check/cases").glob("*.mlir")]
+    for prefix, source in sources:
+        path, text = folder / f"{prefix}_{source.stem}", source.read_text()
         if source.stem != "quantized":
             with mlir.make_ir_context():
                 plain = io.BytesIO()

@@ -74,6 +74,9 @@ impl<'a> File<'a> {
                 (Type::Element(ElementType::S64), _count) => {
                     Attribute::Integers(dense::from_little_endian(fields.blob()?.rest()))
                 }
+                (Type::Element(ElementType::Pred), _count) => {
+                    Attribute::Integers(fields.blob()?.rest().iter().copied().map(i64::from).collect())
+                }
                 _ => return None,
             },
             (b"builtin", 18) | (b"vhlo", 15) => {
@@ -85,6 +88,18 @@ impl<'a> File<'a> {
             ),
             (b"stablehlo" | b"mhlo", 1) => Attribute::Integer(fields.signed()?),
             (b"stablehlo", 13) | (b"vhlo", 18) => Attribute::Bounds(fields.list(size)?),
+            (b"stablehlo", 3) | (b"vhlo", 4) => Attribute::String(
+                ["", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"].get(fields.number()?)?.as_bytes().into(),
+            ),
+            (b"stablehlo", 4) => {
+                let mut positions = || {
+                    let others = [fields.signed()?, fields.signed()?];
+                    Some([fields.list(Cursor::signed)?, others.into()].concat())
+                };
+                Attribute::ConvolutionDimensions([positions()?, positions()?, positions()?].into())
+            }
+            // A custom call's version of the API.
+            (b"vhlo", 5) => Attribute::Integer(fields.number()? as i64),
             (b"vhlo", 2) => Attribute::Bool(fields.number()? != 0),
             (b"vhlo", 23) => {
                 let (mesh, mut axes) = (fields.number()?, self.fields_of(&mut fields, b"vhlo", 1)?);

@@ -1,15 +1,19 @@
-//! Reads MLIR's bytecode, portable or not, and rewrites it for older plugins.
+//! Reads MLIR's bytecode, portable or not, and rewrites it.
 //!
 //! A file is a list of sections. Most are tables, whose entries the operations refer to by index.
 
+pub(crate) mod downgrade;
+mod edit;
 mod entries;
 mod operations;
 mod properties;
-pub(crate) mod rewrite;
+mod writer;
 
 use std::ops::Range;
 
+use crate::edit::Change;
 use crate::ir::Module;
+use crate::structure::Structure;
 
 pub(crate) const MAGIC: &[u8] = b"ML\xefR";
 
@@ -133,6 +137,7 @@ pub(crate) struct File<'a> {
     strings: Vec<&'a [u8]>,
     dialects: Vec<&'a [u8]>,
     names: Vec<OperationName<'a>>,
+    name_count_at: Range<usize>,
     attributes: Vec<Entry<'a>>,
     /// Where the attributes' sizes end, and those of the types start.
     attribute_sizes_end: usize,
@@ -140,6 +145,9 @@ pub(crate) struct File<'a> {
     properties: Vec<Cursor<'a>>,
     /// For each of the module's operations.
     records: Vec<operations::Record>,
+    regions: Vec<operations::Region>,
+    blocks: Vec<operations::Block>,
+    region_of_value: Vec<usize>,
     nested_sections: Vec<operations::NestedSection>,
 }
 
@@ -159,6 +167,20 @@ impl<'a> File<'a> {
     pub fn stablehlo_version(&self) -> Option<Vec<i64>> {
         let version = str::from_utf8(self.producer.strip_prefix(b"StableHLO_v")?).ok()?;
         version.split('.').map(|part| part.parse().ok()).collect()
+    }
+
+    /// Returns the file with these changes, for a plugin that reads StableHLO up to `version`. `Ok(None)` means that there
+    /// is nothing to do, and `Err(None)` that the file is in a form that cannot be edited.
+    pub fn rewrite(
+        &self,
+        structure: &Structure<'a>,
+        version: Option<&[i64]>,
+        changes: &[Change],
+    ) -> Result<Option<Vec<u8>>, Option<downgrade::TooNew>> {
+        let mut writer = writer::Writer::new(self);
+        downgrade::apply(&mut writer, &structure.module, version).map_err(Some)?;
+        edit::apply(&mut writer, structure, changes).ok_or(None)?;
+        if writer.is_empty() { Ok(None) } else { writer.finish().map(Some).ok_or(None) }
     }
 
     fn section(&self, id: u8) -> Option<Cursor<'a>> {
@@ -211,9 +233,11 @@ impl<'a> File<'a> {
             }
             self.string(name)
         })?;
+        let count_start = table.at;
         if self.version >= since::OPTIONAL_LOCATIONS {
             let _count = table.number()?;
         }
+        let count_at = count_start..table.at;
         let mut names = Vec::new();
         while !table.rest().is_empty() {
             let dialect = *dialects.get(table.number()?)?;
@@ -227,7 +251,7 @@ impl<'a> File<'a> {
                 })
             })?);
         }
-        (self.dialects, self.names) = (dialects, names);
+        (self.dialects, self.names, self.name_count_at) = (dialects, names, count_at);
         Some(())
     }
 

@@ -27,6 +27,17 @@ fn layouts(dialect: &[u8], name: &[u8]) -> &'static [&'static str] {
             b"reduce_scatter" => &["channel_handle? replica_groups scatter_dimension use_global_device_ids?"],
             b"composite" => &["composite_attributes? decomposition name version?"],
             b"fft" => &["fft_length fft_type"],
+            b"compare" => &["compare_type? comparison_direction"],
+            b"convolution" => {
+                &["batch_group_count dimension_numbers feature_group_count lhs_dilation? padding? \
+                 precision_config? rhs_dilation? window_reversal? window_strides?"]
+            }
+            b"pad" => &["edge_padding_high edge_padding_low interior_padding"],
+            b"reduce" => &["dimensions"],
+            b"reduce_window" => {
+                &["base_dilations? padding? window_dilations? window_dimensions window_strides?"]
+            }
+            b"select_and_scatter" => &["padding? window_dimensions? window_strides?"],
             b"constant" => &["value"],
             b"send" | b"recv" => {
                 &["channel_handle is_host_transfer? source_target_pairs?", "channel_handle is_host_transfer?"]
@@ -58,6 +69,19 @@ fn layouts(dialect: &[u8], name: &[u8]) -> &'static [&'static str] {
             b"composite_v1" | b"composite_v2" => &["composite_attributes decomposition name version"],
             b"send_v1" | b"recv_v1" => &["channel_id channel_type is_host_transfer"],
             b"send_v2" | b"recv_v2" => &["channel_id channel_type is_host_transfer source_target_pairs"],
+            b"compare_v1" => &["compare_type comparison_direction"],
+            b"convolution_v1" => {
+                &["batch_group_count feature_group_count input_batch_dimension input_feature_dimension \
+                 input_spatial_dimensions kernel_input_feature_dimension kernel_output_feature_dimension \
+                 kernel_spatial_dimensions lhs_dilation output_batch_dimension output_feature_dimension \
+                 output_spatial_dimensions padding precision_config rhs_dilation window_reversal window_strides"]
+            }
+            b"pad_v1" => &["edge_padding_high edge_padding_low interior_padding"],
+            b"reduce_v1" => &["dimensions"],
+            b"reduce_window_v1" => {
+                &["base_dilations padding window_dilations window_dimensions window_strides"]
+            }
+            b"select_and_scatter_v1" => &["padding window_dimensions window_strides"],
             b"fft_v1" => &["fft_length fft_type"],
             b"sort_v1" => &["dimension is_stable"],
             b"custom_call_v1" => {

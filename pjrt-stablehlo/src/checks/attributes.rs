@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::Fault;
-use crate::ir::{Attribute, AttributeId, Module};
+use crate::ir::{Attribute, AttributeId, Kind, Module};
 use crate::structure::Structure;
 
 /// What an attribute must be. One that the reader does not know fits any form.
@@ -72,7 +72,10 @@ pub(super) fn check(structure: &Structure<'_>) -> Result<(), Fault> {
     for (id, dictionary) in structure.dictionaries() {
         let Attribute::Dictionary(entries) = module.attribute(dictionary) else { continue };
         for (key, value) in entries {
-            let rule = RULES.iter().find(|(known, ..)| known.as_bytes() == &**key);
+            let is_read = |form: &Form| {
+                !matches!(form, Form::NoIndex) || module.operations[id].kind == Kind::CustomCall
+            };
+            let rule = RULES.iter().find(|(known, form, _)| known.as_bytes() == &**key && is_read(form));
             if let Some((key, _, advice)) = rule.filter(|(_, form, _)| !fits(module, *value, form, &mut seen))
             {
                 return structure.invalid(id, &format!("has its {key} in a form that crashes XLA"), advice);

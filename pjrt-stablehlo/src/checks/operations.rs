@@ -5,7 +5,7 @@ use crate::structure::Structure;
 use crate::{ElementType, Fault, FaultKind, dense, types};
 
 /// The custom calls that XLA expands itself without counting, with their numbers of operands.
-const OWN_TARGETS: [(&str, usize); 11] = [
+const OWN_TARGETS: [(&str, usize); 13] = [
     ("Eigh", 1),
     ("LayoutConstraint", 1),
     ("ProductOfElementaryHouseholderReflectors", 2),
@@ -13,6 +13,8 @@ const OWN_TARGETS: [(&str, usize); 11] = [
     ("SPMDFullToShardShape", 1),
     ("SPMDShardToFullShape", 1),
     ("Sharding", 1),
+    ("SliceToDynamic", 2),
+    ("TopK", 1),
     ("ragged_all_to_all", 6),
     ("xla.sdy.FuncResultSharding", 1),
     ("xla.sdy.PropagationBarrier", 1),
@@ -56,14 +58,26 @@ fn lengths_and_axes(module: &Module<'_>, fft: &Operation<'_>) -> Option<(Vec<i64
     Some((lengths, axes.iter().map(|size| *size as i64).collect()))
 }
 
+fn fits_top_k(module: &Module<'_>, call: &Operation<'_>) -> Option<bool> {
+    let operand = types::tensor(module, *call.operand_types.first()?)?;
+    let results: Vec<_> =
+        types::results(module, call).iter().map(|id| types::tensor(module, *id)).collect::<Option<_>>()?;
+    let (length, batch) = operand.dims().split_last()?;
+    let fits = |(count, others): (&usize, &[usize])| count <= length && others == batch;
+    Some(
+        matches!(&results[..], [values, indices] if values.dims() == indices.dims() && values.dims().split_last().is_some_and(fits)),
+    )
+}
+
 fn custom_call(structure: &Structure<'_>, id: OperationId) -> Result<(), Fault> {
     let (module, call) = (&structure.module, &structure.module.operations[id]);
     let target = module.string(call, "call_target_name").unwrap_or_default();
     let given = call.operand_types.len();
-    let is_single_array = matches!(call.result_types[..], [only] if types::tensor(module, only).is_some());
     let problem = match OWN_TARGETS.iter().find(|(own, _)| own.as_bytes() == target) {
         Some((_, needed)) if given < *needed => format!("has {given} of the {needed} operands"),
-        None if target == b"TopK" && is_single_array => "has 1 of the 2 results".to_owned(),
+        Some(("TopK", _)) if !fits_top_k(module, call).unwrap_or(true) => {
+            "lacks the 2 results, each of them no longer than its operand,".to_owned()
+        }
         _ => return Ok(()),
     };
     let advice = "Correct the call. If it is meant for a handler of your own, give that another name.";

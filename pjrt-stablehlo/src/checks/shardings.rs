@@ -1,11 +1,11 @@
 //! GSPMD's shardings, which are strings that no verifier reads.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Attribute, Kind, Module, Operation};
+use crate::ir::{Attribute, Definition, Kind, Module, Operation, OperationId, ValueId};
 use crate::structure::Structure;
-use crate::summary::shardings::grid;
-use crate::{Fault, proto, types};
+use crate::summary::shardings::{grid, is_manual};
+use crate::{Fault, MAX_RANK, proto, types};
 
 pub(super) fn check(structure: &Structure<'_>) -> Result<(), Fault> {
     // Many operations have the same sharding, so each is read once.
@@ -18,9 +18,10 @@ pub(super) fn check(structure: &Structure<'_>) -> Result<(), Fault> {
             return structure.invalid(id, &format!("has an mhlo.sharding whose {problem}"), advice);
         }
     }
-    // With one partition, XLA drops these calls unread.
     let mut calls = structure.needed().filter(|(_, each)| each.kind == Kind::CustomCall);
-    match calls.find_map(|(id, call)| Some((id, manual_misfit(module, call)?))) {
+    let mut sides = Sides { structure, known: HashMap::new() };
+    match calls.find_map(|(id, _)| Some((id, sides.misfit(id)?))) {
+        // With one partition, XLA drops these calls unread.
         Some((id, problem)) if crate::summary::sharded_over(module).is_some() => {
             let advice = "On its manual side, give it the shape of one shard and the sharding {manual}.";
             structure.invalid(id, &problem, advice)
@@ -48,36 +49,80 @@ fn problem(sharding: &proto::Sharding) -> Option<&'static str> {
     }
 }
 
-/// Says what is wrong with a call that enters or leaves manual sharding. Each device must have the same shape on both sides.
-fn manual_misfit(module: &Module<'_>, call: &Operation<'_>) -> Option<String> {
-    let target = |call| module.string(call, "call_target_name");
-    let enters = match target(call)? {
-        b"SPMDFullToShardShape" => true,
-        b"SPMDShardToFullShape" => false,
-        _ => return None,
+/// How a value is sharded on one side of a call that enters or leaves manual sharding.
+#[derive(Clone)]
+struct Side {
+    is_manual: bool,
+    /// The number of shards along each dimension, unless the partitioner may cut it further.
+    grid: Option<Vec<i64>>,
+}
+
+/// The sides that have been read, since many calls may share one.
+struct Sides<'s> {
+    structure: &'s Structure<'s>,
+    known: HashMap<ValueId, Option<Side>>,
+}
+
+fn side(sharding: Option<&Attribute<'_>>, is_open: bool) -> Option<Side> {
+    let text = sharding?.as_string().filter(|text| text.starts_with(b"{"))?;
+    let counts = match text {
+        b"{manual}" | b"{replicated}" => Some(Vec::new()),
+        _ => grid(text).map(|(sharding, _)| sharding.grid.into_iter().take(MAX_RANK).collect()),
     };
-    let input = call.inputs.first().map(|input| &module.operations[*input]);
-    let input = input.filter(|input| target(input) == Some(b"Sharding"))?;
-    let annotation = |call| module.string(call, "mhlo.sharding").filter(|text| text.starts_with(b"{"));
-    let (before, after) = (annotation(input)?, annotation(call)?);
-    if memchr::memmem::find(if enters { after } else { before }, b"manual").is_none() {
-        return Some("has no manual sharding on the side of its shards".into());
-    }
-    // The partitioner may cut these further.
-    let is_open = |call| module.string(call, "backend_config").is_some_and(|config| !config.is_empty());
-    if is_open(input) || is_open(call) {
-        return None;
-    }
-    let on_device = |sharding: &[u8], whole| {
-        let counts = match sharding {
-            b"{manual}" | b"{replicated}" => Vec::new(),
-            _ => grid(sharding)?.0.grid,
+    Some(Side { is_manual: is_manual(text), grid: counts.filter(|_| !is_open) })
+}
+
+fn side_of_call(module: &Module<'_>, call: &Operation<'_>) -> Option<Side> {
+    let is_open = module.string(call, "backend_config").is_some_and(|config| !config.is_empty());
+    side(module.get(call, "mhlo.sharding"), is_open)
+}
+
+impl Sides<'_> {
+    /// Knows a parameter of `main`, and the result of a `@Sharding`.
+    fn of_operand(&mut self, value: ValueId) -> Option<Side> {
+        let (module, main) = (&self.structure.module, self.structure.main_operation());
+        let read = || match module.values[value] {
+            Definition::Result(id) => Some(&module.operations[id])
+                .filter(|input| module.string(input, "call_target_name") == Some(b"Sharding"))
+                .and_then(|input| side_of_call(module, input)),
+            Definition::Argument(function) if Some(function) == main => {
+                let earlier = module.values[..value]
+                    .iter()
+                    .rev()
+                    .take_while(|each| **each == Definition::Argument(function));
+                let attributes =
+                    module.get(&module.operations[function], "arg_attrs")?.items().get(earlier.count())?;
+                side(module.entry(*attributes, "mhlo.sharding"), false)
+            }
+            _ => None,
         };
-        let counts = counts.into_iter().map(|count| count.max(1) as usize).chain(std::iter::repeat(1));
-        let whole = types::tensor(module, whole)?;
-        Some(whole.dims().iter().zip(counts).map(|(size, count)| size.div_ceil(count)).collect::<Vec<_>>())
-    };
-    let (taken, given) =
-        (on_device(before, *call.operand_types.first()?)?, on_device(after, *call.result_types.first()?)?);
-    (taken != given).then(|| format!("takes {taken:?} on each device, and gives {given:?}"))
+        self.known.entry(value).or_insert_with(read).clone()
+    }
+
+    /// Says what is wrong with such a call. Each device must have the same shape on both of its sides.
+    fn misfit(&mut self, id: OperationId) -> Option<String> {
+        let (module, call) = (&self.structure.module, &self.structure.module.operations[id]);
+        let enters = match module.string(call, "call_target_name")? {
+            b"SPMDFullToShardShape" => true,
+            b"SPMDShardToFullShape" => false,
+            _ => return None,
+        };
+        let (before, after) = (self.of_operand(*call.operands.first()?), side_of_call(module, call));
+        if !if enters { &after } else { &before }.as_ref()?.is_manual {
+            return Some("has no manual sharding on the side of its shards".into());
+        }
+        let on_device = |side: Option<Side>, whole| {
+            let counts =
+                side?.grid?.into_iter().map(|count| count.max(1) as usize).chain(std::iter::repeat(1));
+            let whole = types::tensor(module, whole)?;
+            Some(
+                whole.dims().iter().zip(counts).map(|(size, count)| size.div_ceil(count)).collect::<Vec<_>>(),
+            )
+        };
+        let (taken, given) = (
+            on_device(before, *call.operand_types.first()?)?,
+            on_device(after, *call.result_types.first()?)?,
+        );
+        (taken != given).then(|| format!("takes {taken:?} on each device, and gives {given:?}"))
+    }
 }

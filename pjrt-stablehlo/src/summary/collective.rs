@@ -172,6 +172,14 @@ pub(super) fn all(structure: &Structure<'_>, meshes: &Meshes<'_>) -> Vec<Collect
     module.operations.iter().enumerate().filter_map(read).collect()
 }
 
+/// Returns the groups of one collective, if the reader knows their form.
+pub(crate) fn groups_of(module: &Module<'_>, collective: &Operation<'_>) -> Option<Groups> {
+    let listed = module.get(collective, "replica_groups")?;
+    let meshes =
+        if matches!(listed, Attribute::MeshGroups(..)) { Meshes::of(module) } else { Meshes::none(module) };
+    groups(module, &meshes, &mut Iotas::default(), listed, false)
+}
+
 fn implied_sizes(module: &Module<'_>, collective: &Operation<'_>, name: &str) -> BTreeSet<u64> {
     let counts = collective.operand_types.iter().zip(&collective.result_types);
     let counts = counts.filter_map(|(operand, result)| {

@@ -1,6 +1,6 @@
 //! What a program says about itself.
 
-mod collective;
+pub(crate) mod collective;
 pub(crate) mod shardings;
 mod value;
 

@@ -47,6 +47,10 @@ pub(super) struct Meshes<'m> {
 }
 
 impl<'m> Meshes<'m> {
+    pub fn none(module: &'m Module<'m>) -> Self {
+        Self { module, by_name: HashMap::new() }
+    }
+
     pub fn of(module: &'m Module<'m>) -> Self {
         let named = |operation| match module.get(operation, "mesh")? {
             Attribute::Mesh(mesh) => Some((module.string(operation, "sym_name")?, mesh)),
@@ -123,19 +127,31 @@ fn gspmd(text: &[u8]) -> Option<proto::Sharding> {
     rest.eat("}").then_some(sharding)
 }
 
+/// Returns whether all or some of a sharding's devices are left to the program itself.
+pub(crate) fn is_manual(text: &[u8]) -> bool {
+    let before_metadata = memchr::memmem::find(text, b"metadata=").map_or(text, |end| &text[..end]);
+    text.starts_with(b"{") && memchr::memmem::find(before_metadata, b"manual").is_some()
+}
+
 /// Reads a sharding as far as the end of its list of devices, and also returns what follows.
 pub(crate) fn grid(text: &[u8]) -> Option<(proto::Sharding, Cursor<'_>)> {
     let (mut text, mut sharding) = (Cursor::new(text), proto::Sharding::default());
     text.expect(GRID)?;
     (sharding.kind, sharding.grid) = (proto::Sharding::TILED, text.list("]", Cursor::integer)?);
-    if text.eat("<=[") {
+    if text.eat("<=") {
+        text.expect("[")?;
         sharding.iota_dims = text.list("]", Cursor::integer)?;
         let axis = |item: &mut Cursor<'_>| item.integer()?.try_into().ok();
         let in_order = 0..sharding.iota_dims.len() as i32;
-        sharding.iota_permutation = if text.eat("T(") { text.list(")", axis)? } else { in_order.collect() };
+        sharding.iota_permutation = if text.eat("T") {
+            text.expect("(").and_then(|()| text.list(")", axis))?
+        } else {
+            in_order.collect()
+        };
     } else {
         let partition = || text.digits().inspect(|_| _ = text.eat(",")).map(|id| id as i64);
-        sharding.partitions = std::iter::from_fn(partition).collect();
+        sharding.partitions =
+            Some(std::iter::from_fn(partition).collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
     }
     Some((sharding, text))
 }

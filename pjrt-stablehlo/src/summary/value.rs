@@ -73,6 +73,7 @@ impl Value {
     /// its `type`, `sharding`, `layout` or `memory`.
     ///
     /// `may_be_sharded` is whether the compiler may shard a value that has no annotation.
+    #[doc(hidden)]
     pub fn on_device(
         &self,
         partitions: usize,

@@ -1,6 +1,8 @@
 //! Reads attributes and types from text. One that is unfamiliar is passed over, and is `Unknown`.
 
 use super::{Cursor, Reader};
+use std::collections::HashMap;
+
 use crate::ir::{self, Attribute, AttributeId, Elements, Mesh, Type, TypeId};
 
 /// Deeper attributes and types are passed over, so that the reader needs little stack.
@@ -98,12 +100,7 @@ impl<'a> Reader<'a> {
             if !reader.cursor.eat("=") {
                 return Some((key, reader.module.add_attribute(Attribute::Bool(true))));
             }
-            reader.cursor.peek();
-            let (start, value) = (reader.cursor.at, reader.attribute()?);
-            if *key == *b"is_stable" {
-                reader.stability = Some(start..reader.cursor.at);
-            }
-            Some((key, value))
+            Some((key, reader.attribute()?))
         };
         self.list("}", entry).map(Attribute::Dictionary)
     }
@@ -121,8 +118,9 @@ impl<'a> Reader<'a> {
                     (b"dense", Some(shaped)) => Attribute::Dense(shaped, Elements::Text(contents)),
                     (b"array", _) => {
                         let mut items = Cursor::new(contents);
-                        let is_wide = items.word() == b"i64" && (items.eat(":") || items.peek().is_none());
-                        is_wide
+                        let is_known = matches!(items.word(), b"i64" | b"i1")
+                            && (items.eat(":") || items.peek().is_none());
+                        is_known
                             .then(|| items.integers())
                             .flatten()
                             .map_or(Attribute::Unknown, Attribute::Integers)
@@ -167,6 +165,9 @@ impl<'a> Reader<'a> {
             // `#stablehlo<name<…>>` is another way to write `#stablehlo.name<…>`.
             b"#stablehlo" | b"#mhlo" => {
                 let name = contents.word();
+                if name == b"comparison_type" {
+                    return Some(Attribute::String(contents.word().into()));
+                }
                 contents.sees("<").then_some(())?;
                 self.dialect_attribute(
                     Some(name).filter(|name| !name.is_empty())?,
@@ -179,6 +180,7 @@ impl<'a> Reader<'a> {
                 }
                 contents.field("handle").and_then(|()| contents.integer()).map(Attribute::Integer)
             }
+            b"conv" => convolution_dimensions(&mut contents),
             b"bounds" => {
                 let item = || bound(&mut contents).inspect(|_| _ = contents.eat(","));
                 Some(Attribute::Bounds(std::iter::from_fn(item).collect()))
@@ -290,6 +292,40 @@ impl<'a> Reader<'a> {
             _ => Type::Element(crate::ElementType::from_mlir(str::from_utf8(name).ok()?)?),
         })
     }
+}
+
+/// Reads `[b, 0, f]x[0, i, o]->[b, 0, f]`, or the same as `raw input_batch_dimension = 0, …`.
+pub(super) fn convolution_dimensions(text: &mut Cursor<'_>) -> Option<Attribute<'static>> {
+    let mut all: [Vec<i64>; 3] = Default::default();
+    if text.eat("raw") {
+        let mut fields = HashMap::new();
+        while text.peek().is_some() {
+            let (name, start) = (text.word(), text.expect("=").map(|()| text.at)?);
+            text.skip_item().or_else(|| text.peek().is_none().then_some(()))?;
+            fields.insert(name, Cursor::new(text.since(start)).integers()?);
+            text.eat(",");
+        }
+        let field = |name: &&str| {
+            fields.get(name.as_bytes()).cloned().unwrap_or_else(|| vec![0; usize::from(!name.ends_with('s'))])
+        };
+        all = ir::CONVOLUTION_FIELDS.map(|names| names.iter().flat_map(field).collect());
+    } else {
+        for (positions, (others, then)) in
+            all.iter_mut().zip([(["b", "f"], "x"), (["i", "o"], "->"), (["b", "f"], "")])
+        {
+            text.expect("[")?;
+            let labels = text.list("]", |label| Some(label.word()))?;
+            (labels.len() <= crate::MAX_RANK && (then.is_empty() || text.eat(then))).then_some(())?;
+            let wanted = (0..labels.len().checked_sub(2)?)
+                .map(|spatial| spatial.to_string())
+                .chain(others.map(Into::into));
+            let position = |wanted: String| {
+                labels.iter().position(|label| *label == wanted.as_bytes()).map(|at| at as i64)
+            };
+            *positions = wanted.map(position).collect::<Option<_>>()?;
+        }
+    }
+    Some(Attribute::ConvolutionDimensions(all.into()))
 }
 
 fn axis_name(cursor: &mut Cursor<'_>) -> Option<String> {

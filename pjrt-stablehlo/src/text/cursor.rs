@@ -72,6 +72,23 @@ impl<'a> Cursor<'a> {
         self.since(start)
     }
 
+    /// Reads a value, and returns its name without the count of `%pair:2` or the index of `%pair#1`.
+    pub fn value(&mut self) -> &'a [u8] {
+        self.peek();
+        let (name, mut ahead) = (self.prefixed(), *self);
+        if (ahead.eat(":") || ahead.eat("#")) && ahead.digits().is_some() {
+            *self = ahead;
+        }
+        name
+    }
+
+    /// Tells a dictionary from a region, by what follows its first word. The cursor must be at the brace.
+    pub fn sees_dictionary(mut self) -> bool {
+        self.at += 1;
+        let key = self.raw_string().unwrap_or_else(|| self.word());
+        matches!(self.peek(), Some(b'=' | b',' | b':' | b'}')) && !key.ends_with(b"return")
+    }
+
     /// Reads decimal digits, as in a shape, where `0x3` is two dimensions.
     pub fn digits(&mut self) -> Option<u64> {
         self.peek();
@@ -89,12 +106,13 @@ impl<'a> Cursor<'a> {
         Some(if is_negative { -size } else { size })
     }
 
-    /// Reads all the rest as integers, which may be in nested lists.
+    /// Reads all the rest as integers or booleans, which may be in nested lists.
     pub fn integers(&mut self) -> Option<Vec<i64>> {
         let mut all = Vec::new();
         while self.peek().is_some() {
             if !(self.eat("[") || self.eat("]") || self.eat(",")) {
-                all.push(self.integer()?);
+                let flag = ["false", "true"].iter().position(|flag| self.eat(flag));
+                all.push(flag.map(|flag| flag as i64).or_else(|| self.integer())?);
             }
         }
         Some(all)

@@ -5,21 +5,22 @@
 
 mod attributes;
 mod cursor;
+pub(crate) mod edit;
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 pub(crate) use cursor::{Cursor, hex_byte};
 
-use crate::ir::{Attribute, AttributeId, Edit, Kind, Module, Operation, OperationId, Place, Type, TypeId};
+use crate::ir::{
+    Attribute, AttributeId, Definition, Kind, Module, Operation, OperationId, Place, Type, TypeId, ValueId,
+};
 
-/// Reads a module, and also returns the edits that make every sort stable. They leave each operation on its line.
-pub(crate) fn read(code: &[u8]) -> (Module<'_>, Vec<Edit>) {
+/// Reads a module, and also returns the offset at which each operation starts.
+pub(crate) fn read(code: &[u8]) -> (Module<'_>, Vec<u32>) {
     let mut reader = Reader::new(code);
     reader.module.is_complete = reader.read_operations().is_some();
     reader.module.bracket_depth = reader.cursor.deepest;
-    let edits = reader.sorts.into_values().collect();
-    (reader.module, edits)
+    (reader.module, reader.starts)
 }
 
 /// Reads one attribute into a module of its own.
@@ -46,18 +47,18 @@ struct Reader<'a> {
     attribute_aliases: HashMap<&'a [u8], AttributeId>,
     /// By spelling, aliases included.
     type_ids: HashMap<&'a [u8], TypeId>,
-    /// The operation that defined each value that is in scope.
-    values: HashMap<&'a [u8], OperationId>,
-    /// Each definition in the open regions, with the operation that its name stood for until then.
-    shadowed: Vec<(&'a [u8], Option<OperationId>)>,
+    /// The values that are in scope.
+    values: HashMap<&'a [u8], ValueId>,
+    /// Each definition in the open regions, with the value that its name stood for until then.
+    shadowed: Vec<(&'a [u8], Option<ValueId>)>,
     /// The names before the `=` of the operation that comes next.
     results: Vec<&'a [u8]>,
+    /// Where the first of those is.
+    results_start: usize,
     level: Level,
     /// A level for each region that is open.
     outer: Vec<Level>,
-    /// Where the value of the last `is_stable` was.
-    stability: Option<Range<usize>>,
-    sorts: HashMap<OperationId, Edit>,
+    starts: Vec<u32>,
     lines: Lines,
 }
 
@@ -81,7 +82,7 @@ struct Lines {
 impl<'a> Reader<'a> {
     fn new(code: &'a [u8]) -> Self {
         let (module, depth, attribute_aliases, type_ids, values, results) = Default::default();
-        let (level, outer, stability, sorts, lines, shadowed) = Default::default();
+        let (level, outer, results_start, starts, lines, shadowed) = Default::default();
         let cursor = Cursor::new(code);
         Self {
             cursor,
@@ -94,8 +95,8 @@ impl<'a> Reader<'a> {
             results,
             level,
             outer,
-            stability,
-            sorts,
+            results_start,
+            starts,
             lines,
         }
     }
@@ -105,7 +106,7 @@ impl<'a> Reader<'a> {
             let (start, is_in_parentheses) = (self.cursor.at, self.level.open_parentheses > 0);
             match byte {
                 b'{' if self.cursor.eat("{-#") => self.cursor.close()?,
-                b'{' if self.sees_dictionary() => self.read_dictionary()?,
+                b'{' if self.cursor.sees_dictionary() => self.read_dictionary()?,
                 b'{' => {
                     self.cursor.at += 1;
                     let inner = Level { outer_definitions: self.shadowed.len(), ..Level::default() };
@@ -143,7 +144,7 @@ impl<'a> Reader<'a> {
     fn close_region(&mut self) -> Option<()> {
         for (name, earlier) in self.shadowed.drain(self.level.outer_definitions..).rev() {
             match earlier {
-                Some(operation) => self.values.insert(name, operation),
+                Some(value) => self.values.insert(name, value),
                 None => self.values.remove(name),
             };
         }
@@ -166,7 +167,8 @@ impl<'a> Reader<'a> {
         let (kind, place) = (Kind::of(dialect, name), self.place_of(start));
         let (parent, has_results) =
             (self.outer.last().and_then(|level| level.current), !self.results.is_empty());
-        self.shadowed.extend(self.results.drain(..).map(|value| (value, self.values.insert(value, id))));
+        self.starts.push(if has_results { self.results_start } else { start } as u32);
+        self.define_all(Definition::Result(id));
         self.module.note_name(full_name);
         self.module.operations.push(Operation {
             dialect,
@@ -180,6 +182,13 @@ impl<'a> Reader<'a> {
         *self.level.current.insert(id)
     }
 
+    /// Defines the names in `results`.
+    fn define_all(&mut self, definition: Definition) {
+        for name in self.results.drain(..) {
+            self.shadowed.push((name, self.values.insert(name, self.module.add_value(definition))));
+        }
+    }
+
     fn place_of(&mut self, start: usize) -> Place {
         let (lines, passed) = (&mut self.lines, self.cursor.since(0));
         for end in memchr::memchr_iter(b'\n', &passed[lines.counted_to..start]) {
@@ -189,26 +198,8 @@ impl<'a> Reader<'a> {
         Place::Text { line: lines.ended as u32 + 1, column: (start - lines.start) as u32 + 1 }
     }
 
-    /// Tells a dictionary from a region, by what follows its first word.
-    fn sees_dictionary(&self) -> bool {
-        let mut ahead = self.cursor;
-        ahead.at += 1;
-        let key = ahead.raw_string().unwrap_or_else(|| ahead.word());
-        matches!(ahead.peek(), Some(b'=' | b',' | b':' | b'}')) && !key.ends_with(b"return")
-    }
-
     fn read_dictionary(&mut self) -> Option<()> {
-        let inside = self.cursor.at + 1;
-        self.stability = None;
         let dictionary = self.dictionary()?;
-        if let Some(sort) = self.current_of(Kind::Sort) {
-            let is_empty = matches!(&dictionary, Attribute::Dictionary(entries) if entries.is_empty());
-            let entry = if is_empty { "is_stable = true" } else { "is_stable = true, " };
-            match self.stability.take() {
-                Some(value) => drop(self.sorts.insert(sort, (value, "true".into()))),
-                None => drop(self.sorts.entry(sort).or_insert((inside..inside, entry.into()))),
-            }
-        }
         let id = self.module.add_attribute(dictionary);
         self.current().into_iter().for_each(|operation| operation.dictionaries.push(id));
         Some(())
@@ -232,14 +223,9 @@ impl<'a> Reader<'a> {
 
     /// Reads a list of operands, or of the next operation's results.
     fn read_values(&mut self) {
-        self.results.clear();
+        (self.results_start, _) = (self.cursor.at, self.results.clear());
         loop {
-            self.results.push(self.cursor.prefixed());
-            // The count in `%pair:2`, or the index in `%pair#1`.
-            let mut ahead = self.cursor;
-            if (ahead.eat(":") || ahead.eat("#")) && ahead.digits().is_some() {
-                self.cursor = ahead;
-            }
+            self.results.push(self.cursor.value());
             let mut ahead = self.cursor;
             if !(ahead.eat(",") && ahead.sees("%")) {
                 break;
@@ -248,9 +234,16 @@ impl<'a> Reader<'a> {
         }
         if self.level.open_parentheses == 0 && self.cursor.eat("=") {
             self.level.current = None;
+        } else if self.level.open_parentheses > 0 && (self.cursor.sees(":") || self.cursor.sees("=")) {
+            // A block's argument, or one that a custom form declares before its region.
+            let owner = self.level.current.or(self.outer.last().and_then(|level| level.current));
+            self.define_all(owner.map_or(Definition::Unknown, Definition::Argument));
         } else if let Some(user) = self.level.current {
-            let inputs = self.results.drain(..).filter_map(|value| self.values.get(value).copied());
-            self.module.operations[user].inputs.extend(inputs);
+            for name in self.results.drain(..) {
+                let value =
+                    *self.values.entry(name).or_insert_with(|| self.module.add_value(Definition::Unknown));
+                self.module.operations[user].operands.push(value);
+            }
         } else {
             self.results.clear();
         }
@@ -310,11 +303,7 @@ impl<'a> Reader<'a> {
 
     /// Reads the types after a colon: a function's, or a list that stands for the results.
     fn read_signature(&mut self) -> Option<()> {
-        let colon = self.cursor.at;
         self.cursor.at += 1;
-        if let Some(sort) = self.current_of(Kind::Sort) {
-            self.sorts.entry(sort).or_insert((colon..colon, "{is_stable = true} ".into()));
-        }
         while self.sees_type() {
             // An alias of a long function type would be copied for each use.
             let (most, id) = (if self.cursor.sees("!") { 8 } else { usize::MAX }, self.any_type()?);
@@ -344,8 +333,22 @@ impl<'a> Reader<'a> {
             b"" => self.cursor.at += 1,
             b"loc" if self.cursor.sees("(") => drop(self.cursor.group()?),
             // The short form of a reduction names its one operation.
-            b"applies" => drop(self.cursor.word()),
-            b"length" if self.current_of(Kind::Fft).is_some() => self.read_list("fft_length")?,
+            b"applies" => {
+                let combiner = Attribute::String(self.cursor.word().into());
+                self.module.attach(self.level.current?, "applies", combiner);
+            }
+            b"length" => self.read_list(b"fft", "fft_length")?,
+            b"low" => self.read_list(b"pad", "edge_padding_low")?,
+            b"high" => self.read_list(b"pad", "edge_padding_high")?,
+            b"interior" => self.read_list(b"pad", "interior_padding")?,
+            b"dimensions" => self.read_list(b"reduce", "dimensions")?,
+            b"dim_numbers" if self.cursor.eat("=") => {
+                let numbers = attributes::convolution_dimensions(&mut self.cursor);
+                self.module.attach(self.level.current?, "dimension_numbers", numbers.unwrap_or_default());
+            }
+            b"SIGNED" | b"TOTALORDER" if self.level.current.is_some() => {
+                self.module.attach(self.level.current?, "compare_type", Attribute::String(word.into()))
+            }
             b"dense" | b"dense_resource" => {
                 self.cursor = before;
                 let value = self.attribute_value()?;
@@ -372,8 +375,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the `= [1, 2]` of a custom form as the attribute that the generic form has for it.
-    fn read_list(&mut self, key: &'static str) -> Option<()> {
-        if self.cursor.eat("=") && self.cursor.sees("[") {
+    fn read_list(&mut self, operation: &[u8], key: &'static str) -> Option<()> {
+        if self.current().is_some_and(|current| current.name == operation)
+            && self.cursor.eat("=")
+            && self.cursor.sees("[")
+        {
             let list = Cursor::new(self.cursor.group()?).integers();
             self.module.attach(
                 self.level.current?,
@@ -418,7 +424,10 @@ impl<'a> Reader<'a> {
 
     /// Reads `%name: type {attributes} loc(…)`, of which only the type is needed.
     fn read_parameter(&mut self) -> Option<Parameter> {
-        let value = if self.cursor.sees("%") { &self.cursor.prefixed()[1..] } else { &[] };
+        let name = self.cursor.sees("%").then(|| self.cursor.prefixed());
+        let value = name.map_or(&[][..], |name| &name[1..]);
+        self.results.extend(name);
+        self.define_all(Definition::Argument(self.module.operations.len() - 1));
         self.cursor.eat(":");
         let value_type = self.any_type()?;
         let attributes = if self.cursor.sees("{") { self.attribute()? } else { usize::MAX };

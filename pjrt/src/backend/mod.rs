@@ -4,6 +4,7 @@
 //! give its [`Quirks`]. Other code asks these for a behaviour, and never tests a platform's name or a faulty
 //! version: `.ci/quirks` refuses that.
 
+pub(crate) mod mends;
 mod quirks;
 pub(crate) mod sizes;
 

@@ -96,6 +96,24 @@ quirks! { |plugin|
     /// The plugin's code for the host reads past an array in an unstable sort whose comparator is not strict, such as
     /// `LE`. Seen on the CPU plugin; the others have the same compiler for what is computed on the host.
     crashes_in_unstable_sort: plugin.cpu || plugin.gpu || plugin.tpu,
+    /// With that turned off, its reductions by `max` and `min` are not vectorised. Seen on the CPU plugin.
+    is_slow_to_keep_nan: plugin.cpu,
+    /// The plugin's collectives drop NaN in `max` and `min`. Seen on the CPU plugin, and in JAX 0.12.2.
+    drops_nan_in_collectives: plugin.cpu,
+    /// The plugin gives a handler's arrays whichever layouts suit the operations around it. Seen on the CPU plugin, whose
+    /// assignment of layouts the GPU's shares.
+    chooses_layouts_of_handlers: plugin.cpu || plugin.gpu,
+    /// The plugin folds convolutions, gathers, comparisons and more of constants wrongly, or takes minutes to. Seen on the CPU plugin.
+    misfolds_constants: plugin.cpu,
+    /// The plugin miscomputes or crashes on windows that crop, reverse, pad or reorder. Seen on the CPU plugin, and for
+    /// cropping on a third party's build of API 0.115.
+    misreads_windows: plugin.cpu,
+    /// The plugin merges two dynamic slices by adding their indices, before it clamps them. Seen on the CPU plugin.
+    merges_slices_unclamped: plugin.cpu,
+    /// The plugin fuses an update in place with the reading of the elements that it overwrites. Seen on the CPU plugin.
+    overwrites_updates: plugin.cpu,
+    /// The plugin miscomputes, refuses or crashes on some operations of booleans, 4-bit integers and `bf16`. Seen on the CPU plugin.
+    mishandles_narrow_types: plugin.cpu,
     /// The plugin cannot compile quantised types or `dense_resource` constants. Seen on the CPU plugin.
     lacks_quantization_and_resources: plugin.cpu && plugin.before(82),
     /// The plugin unescapes Shardy's attributes as C, and crashes on a mesh or an axis whose name has a backslash or is not
@@ -164,6 +182,15 @@ impl Quirks {
             version: api.version,
         };
         Self::from_table(&plugin, forced)
+    }
+
+    /// Returns the quirks that bear on one program. Those of code for the host do only if it has some.
+    pub fn of_program(self, runs_on_host: bool) -> Self {
+        Self {
+            defaults_to_fast_min_max: self.defaults_to_fast_min_max && runs_on_host,
+            crashes_in_unstable_sort: self.crashes_in_unstable_sort && runs_on_host,
+            ..self
+        }
     }
 
     /// Whether a workaround has to know which runs have ended, and how.

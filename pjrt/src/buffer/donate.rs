@@ -170,7 +170,7 @@ impl Dependency {
         (args.callback_data, args.error_code) = (self.data, status.code);
         (args.error_message, args.error_message_size) = (status.text(), status.text_size());
         // SAFETY: the plugin gave this pair, its client is alive, and it is called once.
-        unsafe { callback(&mut args) }
+        drop(unsafe { crate::raw::exception::catching(callback, &raw mut args) });
     }
 }
 

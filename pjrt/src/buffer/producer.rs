@@ -119,8 +119,13 @@ impl Producer {
                 }
             )
         };
-        // SAFETY: a failed registration leaves the count with us.
-        registered.map(drop).inspect_err(|_| unsafe { Arc::from_raw(counted) }.release_slot())
+        registered.map(drop).inspect_err(|error| {
+            if !error.details().is_thrown {
+                // SAFETY: a registration that returns an error leaves the count with us.
+                drop(unsafe { Arc::from_raw(counted) });
+            }
+            self.release_slot()
+        })
     }
 
     fn release_slot(&self) {

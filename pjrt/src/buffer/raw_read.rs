@@ -187,7 +187,7 @@ impl WaitingCopy {
         (args.callback_data, args.dst, args.error_code) = (self.data, target.cast(), status.code);
         (args.error_message, args.error_message_size) = (status.text(), status.text_size());
         // SAFETY: the plugin gave this pair, its client is alive, and it is called once.
-        unsafe { callback(&mut args) }
+        drop(unsafe { crate::raw::exception::catching(callback, &raw mut args) });
     }
 
     fn cancel(&mut self, failure: &Status) {

@@ -308,7 +308,15 @@ unsafe fn transfer(data: *const u8, keeper: DataOwner, shape: Shape, to: Destina
                 memory: to.memory,
             }
         )
-    }?;
+    };
+    let out = match out {
+        Err(error) if error.details().is_thrown => {
+            // The plugin may have begun to read it.
+            std::mem::forget(keeper);
+            return Err(error);
+        }
+        other => other?,
+    };
 
     // Never waited for: after a zero-copy upload, it comes only when the buffer has gone.
     let released = match (api.handle(&out, out.done_with_host_buffer), keeper) {

@@ -43,7 +43,7 @@ impl Client {
         for source in sources.iter().filter(|source| !lacks_hardware(source)) {
             match source.load().and_then(|plugin| plugin.client().build()) {
                 Err(error) if is_for_other_machine(source, &error) => {
-                    tracing::info!(%error, "trying the next platform")
+                    tracing::warn!(%error, "the {} plugin does not start here, so the next is tried", source.name())
                 }
                 result => return result,
             }

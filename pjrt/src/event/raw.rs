@@ -54,6 +54,12 @@ pub(crate) unsafe fn finish(api: &Api, event: Handle<PJRT_Event>) -> Result<()> 
     // that was ready already.
     unsafe {
         let outcome = call!(api, PJRT_Event_Await_Args { event: event.ptr() });
+        // A wait that threw has not waited, and the work may be using the caller's memory.
+        while outcome.as_ref().is_err_and(|error| error.details().is_thrown)
+            && matches!(has_ended(api, event), Ok(false))
+        {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         destroy(api, event.ptr());
         outcome.map(drop)
     }
@@ -122,20 +128,18 @@ impl RawEvent {
             )
         };
         registered.map(drop).inspect_err(|error| {
-            // SAFETY: a failed registration leaves the box with us.
-            let pending = unsafe { Box::from_raw(pending) };
-            if is_refusal(error) {
-                std::mem::forget(pending)
-            } else {
+            if !leaves_work_unknown(error) {
+                // SAFETY: a registration that returns an error leaves the box with us.
+                let pending = unsafe { Box::from_raw(pending) };
                 dispatch(|| pending.complete_by_waiting())
             }
         })
     }
 }
 
-/// Whether a call never reached the plugin, so that its work may still be under way.
-fn is_refusal(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Forked | ErrorKind::Exiting)
+/// Whether a call never reached the plugin, or threw. The event's work may then still be under way.
+fn leaves_work_unknown(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Forked | ErrorKind::Exiting) || error.details().is_thrown
 }
 
 impl Pending {
@@ -147,7 +151,7 @@ impl Pending {
 
     fn complete_by_waiting(self: Box<Self>) {
         match self.event.wait() {
-            Err(error) if is_refusal(&error) => std::mem::forget(self),
+            Err(error) if leaves_work_unknown(&error) => std::mem::forget(self),
             outcome => self.complete(outcome),
         }
     }

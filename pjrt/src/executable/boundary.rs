@@ -108,7 +108,9 @@ impl Executable {
                     let shard = |at: usize| match port.sharding() {
                         Some(own) => {
                             at / partitions * own.grid().iter().product::<usize>()
-                                + own.number_of(at % partitions)
+                                + own
+                                    .number_of(at % partitions)
+                                    .expect("the sharding was read for these partitions")
                         }
                         None => at,
                     };

@@ -2,11 +2,10 @@
 
 use pjrt_sys::{PJRT_Executable_Destroy_Args, PJRT_Program};
 
-use super::compile_options::{CUDA_DATA_DIR, Destination, FAST_MIN_MAX, Resolved};
+use super::compile_options::{CUDA_DATA_DIR, Destination, Resolved};
 use super::compiled::CompiledFor;
 use super::isolated::Isolated;
 use super::outline::{Declared, Input, Outline};
-use super::processor::MAX_ISA;
 use super::saved::{self, Target};
 use super::{Compiled, Executable};
 use crate::backend::Quirks;
@@ -23,14 +22,22 @@ use crate::{
 
 impl Plugin {
     /// Reads and checks a program, and adapts it to this plugin.
-    pub(crate) fn prepare<'p>(&self, quirks: &Quirks, program: &'p Program<'_>) -> Result<Prepared<'p>> {
+    pub(crate) fn prepare<'p>(
+        &self,
+        quirks: &Quirks,
+        program: &'p Program<'_>,
+        options: &CompileOptions,
+    ) -> Result<Prepared<'p>> {
         let attributes = self.attributes().ok();
         let stablehlo_version = attributes.and_then(|all| all.get("stablehlo_current_version")?.as_ints());
-        program.prepare(&Compiler { quirks, api_version: self.api_version(), stablehlo_version })
-    }
-
-    fn drops_nan(&self, quirks: &Quirks, program: &Prepared<'_>) -> bool {
-        quirks.defaults_to_fast_min_max && program.runs_on_host && self.given_flag(FAST_MIN_MAX).is_none()
+        let handlers = Registry::of(self.api(), &gate::enter()?);
+        program.prepare(&Compiler {
+            quirks,
+            api_version: self.api_version(),
+            stablehlo_version,
+            without_mends: &options.without_mends,
+            is_own_handler: &|name| handlers.has_rust_handler(name),
+        })
     }
 
     fn cuda_data_dir(&self) -> Option<String> {
@@ -92,27 +99,25 @@ impl Client {
     /// Does only what comes before the plugin's compiler, for the benchmark. Not part of the API.
     #[doc(hidden)]
     pub fn __read_and_check(&self, program: &Program<'_>) -> Result<()> {
-        self.plugin().prepare(self.quirks(), program).map(drop)
+        self.plugin().prepare(self.quirks(), program, &CompileOptions::new()).map(drop)
     }
 
     fn compile_program(&self, program: &Program<'_>, options: &CompileOptions) -> Result<Executable> {
         drop(gate::enter()?);
         let isolated = Isolated::for_client(self, options)?;
-        let program = self.plugin().prepare(self.quirks(), program)?;
+        let program = self.plugin().prepare(self.quirks(), program, options)?;
         let choose = |replicas, partitions| match replicas * partitions {
             // The plugin's choice would be device 0, which may be another host's.
             1 => DeviceAssignment::new(1, 1, [self.default_device()?.id()]),
             _ => self.default_device_assignment(replicas, partitions),
         };
         let ids = self.inventory().devices.iter().map(|device| device.description.id()).collect();
-        let drops_nan = self.plugin().drops_nan(self.quirks(), &program);
         self.plugin().warn_of_late_flags();
         let resolved = options.resolve(
             &program,
             &Destination {
-                drops_nan,
+                given_flag: &|name| self.plugin().given_flag(name),
                 cuda_data_dir: self.plugin().cuda_data_dir(),
-                max_isa: self.plugin().given_flag(MAX_ISA),
                 limits_parameters: self.quirks().limits_parameters,
                 ids,
                 choose: &choose,
@@ -176,13 +181,11 @@ impl Topology {
             );
         }
         self.plugin().warn_of_late_flags();
-        let drops_nan = self.plugin().drops_nan(self.quirks(), program);
         options.resolve(
             program,
             &Destination {
-                drops_nan,
+                given_flag: &|name| self.plugin().given_flag(name),
                 cuda_data_dir: self.plugin().cuda_data_dir(),
-                max_isa: self.plugin().given_flag(MAX_ISA),
                 limits_parameters: self.quirks().limits_parameters,
                 ids: ids.clone(),
                 choose: &choose,
@@ -205,7 +208,7 @@ impl Topology {
     fn compile_program(&self, program: &Program<'_>, options: &CompileOptions) -> Result<Compiled> {
         drop(gate::enter()?);
         let isolated = Isolated::requested(options, None)?;
-        let program = self.plugin().prepare(self.quirks(), program)?;
+        let program = self.plugin().prepare(self.quirks(), program, options)?;
         let options = self.resolve(&program, options)?;
         let _span = tracing::info_span!("pjrt.compile", bytes = program.code().len()).entered();
         match isolated {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use prost::Message;
 
+use super::mend_flags::UsersFlags;
 use super::processor::{self, MAX_ISA};
 use crate::options::known::PROCESS_WIDE_FLAGS;
 use crate::program::Prepared;
@@ -15,7 +16,7 @@ use crate::{CompilationCache, DeviceAssignment, Error, Isolation, Options, Resul
 /// Options for compiling a program.
 ///
 /// The default suits most: one device, or as many replicas and partitions as the program declares, with the
-/// partitioner that it needs. As in JAX, `min` and `max` keep NaN.
+/// partitioner that it needs, and with the known faults of the plugin's compiler [mended](crate::manual::mends).
 ///
 /// ```
 /// let options = pjrt::CompileOptions::new().partitions(4).xla_flag("xla_cpu_enable_fast_math", false);
@@ -30,22 +31,19 @@ pub struct CompileOptions {
     flags: Options,
     pub(crate) cache: Option<CompilationCache>,
     pub(crate) isolation: Option<Isolation>,
+    pub(crate) without_mends: Vec<String>,
+    /// In a helper, the mends that its parent has made.
+    earlier_mends: Vec<String>,
 }
-
-/// The one flag that affects values and whose default JAX changes. It turns the flag off, so that `min` and
-/// `max` give NaN if an operand is NaN. The GPU's counterpart is off already.
-pub(super) const FAST_MIN_MAX: &str = "xla_cpu_enable_fast_min_max";
 
 pub(super) const CUDA_DATA_DIR: &str = "xla_gpu_cuda_data_dir";
 
 /// What a program is compiled for.
 pub(crate) struct Destination<'a> {
-    /// Whether the plugin would have [`FAST_MIN_MAX`] on, without the user having asked for that.
-    pub drops_nan: bool,
+    /// Returns a flag's value in `XLA_FLAGS`.
+    pub given_flag: &'a dyn Fn(&str) -> Option<String>,
     /// The value for [`CUDA_DATA_DIR`], unless the options have one.
     pub cuda_data_dir: Option<String>,
-    /// The value of [`MAX_ISA`] in `XLA_FLAGS`.
-    pub max_isa: Option<String>,
     pub limits_parameters: bool,
     /// The ids of its devices.
     pub ids: Vec<i32>,
@@ -60,6 +58,7 @@ pub(crate) struct Resolved {
     pub portable: bool,
     /// The value of [`MAX_ISA`] that the compiler will have, or nothing.
     pub max_isa: String,
+    pub mends: Vec<String>,
     /// For each parameter or for all, whether the compiler may shard it if it has no annotation.
     pub propagate_to_parameters: Vec<bool>,
     pub propagate_to_outputs: Vec<bool>,
@@ -149,6 +148,19 @@ impl CompileOptions {
         self
     }
 
+    /// Turns off one of the [mends](crate::manual::mends) of the compiler's faults by its name, or every one by `all`.
+    ///
+    /// The program may then give a wrong result or crash. An unknown name is an error when it is compiled.
+    pub fn without_mend(mut self, name: impl Into<String>) -> Self {
+        self.without_mends.push(name.into());
+        self
+    }
+
+    /// For a program that has been prepared once, and has had these mends.
+    pub(crate) fn mended_already(self, earlier_mends: Vec<String>) -> Self {
+        Self { earlier_mends, ..self }.without_mend(crate::program::mending::ALL)
+    }
+
     /// Sets a cache to look in before compiling, and to save the result in.
     ///
     /// Only clients use it, not topologies.
@@ -185,13 +197,12 @@ impl CompileOptions {
                 .entry(CUDA_DATA_DIR.into())
                 .or_insert(proto::Override { value: Some(OverrideValue::Str(folder)) });
         }
-        let is_in_base = base.overrides.contains_key(FAST_MIN_MAX) || debug.cpu_fast_min_max.is_some();
-        if destination.drops_nan && !is_in_base {
-            let off = proto::Override { value: Some(OverrideValue::Bool(false)) };
-            ours.overrides.entry(FAST_MIN_MAX.into()).or_insert(off);
-        }
         let mut bytes = [self.base_without_replaced_lists(), ours.encode_to_vec()].concat();
         let merged = decode(&bytes)?;
+        let (overrides, mut mends) =
+            UsersFlags { options: &merged, of_variable: destination.given_flag }.mend(&program.mends);
+        bytes.extend(proto::CompileOptions { overrides, ..Default::default() }.encode_to_vec());
+        mends.extend_from_slice(&self.earlier_mends);
         merged.overrides.iter().try_for_each(|(name, flag)| check_flag(name, flag.value.as_ref()))?;
         for name in PROCESS_WIDE_FLAGS.into_iter().filter(|name| merged.overrides.contains_key(*name)) {
             tracing::warn!("{name} has no effect as an option of one program. Set it in XLA_FLAGS.");
@@ -203,7 +214,7 @@ impl CompileOptions {
                 .build
                 .as_ref()
                 .and_then(|build| build.debug.clone())
-                .map_or(destination.max_isa.clone(), |debug| debug.cpu_max_isa),
+                .map_or((destination.given_flag)(MAX_ISA), |debug| debug.cpu_max_isa),
         };
         let max_isa = max_isa.unwrap_or_default();
         processor::check_level(&max_isa)?;
@@ -261,7 +272,7 @@ impl CompileOptions {
                 .encode_to_vec(),
         );
         let proto::BuildOptions { propagate_to_parameters, propagate_to_outputs, .. } = given;
-        Ok(Resolved { bytes, portable, max_isa, propagate_to_parameters, propagate_to_outputs })
+        Ok(Resolved { bytes, portable, max_isa, mends, propagate_to_parameters, propagate_to_outputs })
     }
 
     /// Protobuf would join our lists to those of the base, where we mean to replace them.
@@ -391,6 +402,7 @@ impl fmt::Debug for CompileOptions {
             .field("partitions", &self.build.partitions)
             .field("portable", &self.portable)
             .field("xla_flags", &self.flags)
+            .field("without_mends", &self.without_mends)
             .finish_non_exhaustive()
     }
 }

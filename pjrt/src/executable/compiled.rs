@@ -260,6 +260,11 @@ impl Compiled {
         &self.name
     }
 
+    /// Returns the names of the [mends](crate::manual::mends) that the program was compiled with.
+    pub fn mends(&self) -> &[String] {
+        &self.outline.mends
+    }
+
     /// Returns the number of replicas: copies of the program that run side by side.
     #[doc(alias = "PJRT_Executable_NumReplicas")]
     pub fn replicas(&self) -> usize {

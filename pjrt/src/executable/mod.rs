@@ -12,6 +12,7 @@ pub(crate) mod isolated;
 mod launch;
 mod layouts;
 mod load;
+mod mend_flags;
 pub(crate) mod outline;
 pub(crate) mod outputs;
 mod prepare;

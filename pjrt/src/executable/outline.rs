@@ -22,6 +22,8 @@ pub(crate) struct Outline {
     /// The value of `xla_cpu_max_isa` that it was compiled with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub max_isa: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mends: Vec<String>,
 }
 
 /// What the source says and an optimised program does not.
@@ -85,12 +87,15 @@ impl Input<'_> {
         partitions: usize,
         optimized: impl FnOnce() -> Result<OptimizedProgram>,
     ) -> Result<(Outline, bool)> {
-        let (source, declared, max_isa) = match self {
+        let (source, declared, max_isa, mends) = match self {
             Self::Saved(outline) if !outline.module.is_empty() => return Ok((outline, false)),
-            Self::Saved(outline) => (None, outline.declared, outline.max_isa),
-            Self::Source(program, options) => {
-                (Some((program, options)), Declared::of(program), options.max_isa.clone())
-            }
+            Self::Saved(outline) => (None, outline.declared, outline.max_isa, outline.mends),
+            Self::Source(program, options) => (
+                Some((program, options)),
+                Declared::of(program),
+                options.max_isa.clone(),
+                options.mends.clone(),
+            ),
         };
         let optimized = crate::error::optional(optimized)?;
         let hlo = optimized.as_ref().and_then(OptimizedProgram::hlo_module);
@@ -104,7 +109,7 @@ impl Input<'_> {
             (None, None) => return Err(unreadable()),
         };
         module.untuple(declared.parameters.len());
-        Ok((Outline { module: module.encode_to_vec(), host_calls, declared, max_isa }, hlo.is_none()))
+        Ok((Outline { module: module.encode_to_vec(), host_calls, declared, max_isa, mends }, hlo.is_none()))
     }
 }
 

@@ -41,7 +41,7 @@ macro_rules! lent_arrays {
         impl<T> $name<'_, T> {
             /// Returns the array's element type and dimensions.
             ///
-            /// The elements are row-major, unless the call gives a layout.
+            /// The elements are row-major, unless the call [gives a layout](super::Call::input_layout).
             pub fn shape(&self) -> &Shape {
                 &self.array.shape
             }

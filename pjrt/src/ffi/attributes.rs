@@ -104,7 +104,7 @@ impl<'a> Dictionary<'a> {
 
     /// Returns the names of the dictionary's entries.
     pub fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.numbered_names().map(|(_, name)| name)
+        self.numbered_names().map(|(_, name)| name).filter(|name| *name != pjrt_stablehlo::LAYOUTS_ATTRIBUTE)
     }
 
     fn numbered_names(&self) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {

@@ -12,7 +12,7 @@ use super::run::Run;
 use super::xla::Xla;
 use super::{Attribute, Dictionary, InPlace, Input, Output, list, malformed};
 use crate::element::Plain;
-use crate::{ElementType, Error, ErrorKind, Result, Shape};
+use crate::{ElementType, Error, ErrorKind, Layout, Result, Shape};
 
 /// One call of a [handler](super::Handler): its attributes, its run's data, and its arrays by number.
 /// Tokens are left out of the numbering.
@@ -112,6 +112,27 @@ impl Call {
     /// Returns the shape of each result.
     pub fn output_shapes(&self) -> impl ExactSizeIterator<Item = &Shape> {
         self.results.iter().map(Array::shape)
+    }
+
+    /// Returns the order of the elements of the operand at `index`. It is row-major unless the call has `operand_layouts`.
+    pub fn input_layout(&self, index: usize) -> Result<Layout> {
+        self.layout(self.array(Role::Operand, index, self.on_host)?, index)
+    }
+
+    /// Returns the order of the elements of the result at `index`. It is row-major unless the call has `result_layouts`.
+    pub fn output_layout(&self, index: usize) -> Result<Layout> {
+        self.layout(self.array(Role::Result, index, self.on_host)?, self.operands.len() + index)
+    }
+
+    /// XLA tells a handler no layouts, so the reader lists them in an attribute.
+    fn layout(&self, array: &Array, position: usize) -> Result<Layout> {
+        match self.attribute::<Option<&str>>(pjrt_stablehlo::LAYOUTS_ATTRIBUTE)? {
+            Some(all) => {
+                format!("{{{}}}", all.split(';').nth(position).ok_or_else(|| malformed("too few layouts"))?)
+                    .parse()
+            }
+            None => Ok(Layout::row_major(array.shape().dims().len())),
+        }
     }
 
     /// Borrows the operand at `index`. It is refused if a result that shares its memory has been taken.

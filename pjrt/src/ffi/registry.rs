@@ -30,6 +30,7 @@ pub(crate) struct Registry {
     api: &'static Api,
     /// The platform and the name of each of our handlers.
     names: Mutex<Vec<(String, String)>>,
+    foreign_names: Mutex<Vec<String>>,
     blank_context: OnceCell<Option<Handle<PJRT_ExecuteContext>>>,
     /// XLA's number for the one type of user data that we add to contexts: a run's number.
     pub(super) run_type: OnceCell<i64>,
@@ -40,8 +41,8 @@ impl Registry {
     pub fn of(api: &'static Api, _: &gate::Pass) -> &'static Self {
         let mut all = ALL.lock();
         all.iter().copied().find(|registry| std::ptr::eq(registry.api, api)).unwrap_or_else(|| {
-            let (names, blank_context, run_type) = Default::default();
-            let new = &*Box::leak(Box::new(Self { api, names, blank_context, run_type }));
+            let (names, foreign_names, blank_context, run_type) = Default::default();
+            let new = &*Box::leak(Box::new(Self { api, names, foreign_names, blank_context, run_type }));
             all.push(new);
             new
         })
@@ -72,6 +73,11 @@ impl Registry {
     /// Returns whether any copy of the library has registered a handler of this name.
     pub fn has_handler(&self, name: &str) -> bool {
         handlers::has(self.plugin(), name)
+    }
+
+    /// [`has_handler`](Self::has_handler), without this copy's foreign handlers.
+    pub fn has_rust_handler(&self, name: &str) -> bool {
+        self.has_handler(name) && !self.foreign_names.lock().iter().any(|foreign| foreign == name)
     }
 
     /// Makes the [blank context](Self::blank_context), for a program that may call a handler.
@@ -242,8 +248,9 @@ fn register(
         )
     }?;
     confirm(ASKED_BY.take(), (platform, name), function).map_err(|error| error.about(api.path.clone()))?;
-    if let Some(registered) = registered {
-        slot.get_or_init(|| registered);
+    match registered {
+        Some(registered) => _ = slot.get_or_init(|| registered),
+        None => registry.foreign_names.lock().push(name.to_owned()),
     }
     registry.names.lock().push(key);
     handlers::add(registry.plugin(), name);

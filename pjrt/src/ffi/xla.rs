@@ -49,7 +49,8 @@ impl Xla {
             return Err(Error::new(ErrorKind::Unsupported, message).advise("A newer plugin may have it."));
         };
         // SAFETY: the caller vouches for `args`.
-        let error = unsafe { catching(function, args) }.map_err(|exception| exception.into_error(F::NAME))?;
+        let error = unsafe { catching(function, &raw mut *args) }
+            .map_err(|exception| exception.into_error(F::NAME))?;
         // SAFETY: the error is ours.
         match unsafe { self.take_error(error) } {
             Some(text) => Err(Error::new(ErrorKind::Plugin, format!("{} failed: {text}", F::NAME))),
@@ -75,7 +76,9 @@ impl Xla {
     pub unsafe fn succeeds<F: XlaCall>(&self, args: &mut F) -> bool {
         // SAFETY: the caller vouches for `args`, and the error is ours.
         F::slot(&self.0).is_some_and(|function| unsafe {
-            catching(function, args).inspect(|error| self.free(*error)).is_ok_and(|error| error.is_null())
+            catching(function, &raw mut *args)
+                .inspect(|error| self.free(*error))
+                .is_ok_and(|error| error.is_null())
         })
     }
 
@@ -85,7 +88,10 @@ impl Xla {
         let mut args = XLA_FFI_Error_Create_Args::new();
         (args.message, args.errc) = (message.as_ptr(), XLA_FFI_Error_Code(super::code_of(error).0));
         // SAFETY: the message is a C string, which the function copies.
-        self.0.XLA_FFI_Error_Create.map_or(null_mut(), |create| unsafe { create(&mut args) })
+        self.0
+            .XLA_FFI_Error_Create
+            .and_then(|create| unsafe { catching(create, &raw mut args) }.ok())
+            .unwrap_or(null_mut())
     }
 
     /// Before 0.4 this slot was `GetMessage`, which leaves the code out.
@@ -94,7 +100,7 @@ impl Xla {
         args.error = error;
         // SAFETY: the caller keeps the error alive, and with it the message, which is a C string.
         unsafe {
-            self.0.XLA_FFI_Error_GetDetails.inspect(|get| get(&mut args));
+            self.0.XLA_FFI_Error_GetDetails.inspect(|get| drop(catching(*get, &raw mut args)));
             match args.message.is_null() {
                 true => "the plugin gave no reason".to_owned(),
                 false => CStr::from_ptr(args.message).to_string_lossy().into_owned(),
@@ -107,7 +113,7 @@ impl Xla {
         args.error = error;
         if let Some(destroy) = self.0.XLA_FFI_Error_Destroy.filter(|_| !error.is_null()) {
             // SAFETY: the caller gives the error up.
-            unsafe { destroy(&mut args) }
+            drop(unsafe { catching(destroy, &raw mut args) });
         }
     }
 }

@@ -12,8 +12,13 @@ use crate::program::{Compiler, Format};
 use crate::{CompileOptions, DeviceAssignment, Program, proto};
 
 /// A plugin for which every check is made, and everything rewritten.
-const COMPILER: Compiler<'_> =
-    Compiler { quirks: &Quirks::ALL, api_version: ApiVersion::HEADER, stablehlo_version: Some(&[1, 12, 1]) };
+const COMPILER: Compiler<'_> = Compiler {
+    quirks: &Quirks::ALL,
+    api_version: ApiVersion::HEADER,
+    stablehlo_version: Some(&[1, 12, 1]),
+    without_mends: &[],
+    is_own_handler: &|_| true,
+};
 
 /// Whatever passes names a distinct, real device for each replica and partition.
 fn resolve(program: &[u8], options: &CompileOptions) {
@@ -24,8 +29,7 @@ fn resolve(program: &[u8], options: &CompileOptions) {
     let Ok(resolved) = options.resolve(
         &program,
         &Destination {
-            max_isa: None,
-            drops_nan: true,
+            given_flag: &|_| None,
             cuda_data_dir: None,
             limits_parameters: true,
             ids: ids.clone(),
@@ -46,7 +50,7 @@ fn resolve(program: &[u8], options: &CompileOptions) {
     assert_eq!((0..8).filter(|id| used.contains(id)).count(), used.len());
 }
 
-/// Text comes out as plain UTF-8. What is rewritten keeps its summary, and in the other formats needs no second rewriting.
+/// Text comes out as plain UTF-8. What is rewritten keeps its summary.
 pub fn program(data: &[u8]) {
     let original = Program::from(data);
     if let Ok(prepared) = original.prepare(&COMPILER) {
@@ -56,18 +60,9 @@ pub fn program(data: &[u8]) {
         let rewritten = Program::from(prepared.code());
         if original.summary().is_ok() {
             let summary = &prepared.summary;
-            let again = rewritten.prepare(&COMPILER).unwrap();
-            assert!(again.code() == prepared.code() || prepared.format == Format::Text);
+            let again = rewritten.prepare(&Compiler { without_mends: &["all".into()], ..COMPILER }).unwrap();
             let shown = |summary: &Summary| {
-                format!(
-                    "{:?}",
-                    (
-                        summary.parameters(),
-                        summary.results(),
-                        summary.functions(),
-                        summary.custom_call_targets()
-                    )
-                )
+                format!("{:?}", (summary.parameters(), summary.results(), summary.custom_call_targets()))
             };
             assert_eq!(shown(&again.summary), shown(summary));
             for value in summary.parameters().iter().chain(summary.results()) {

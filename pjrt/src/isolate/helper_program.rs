@@ -70,9 +70,8 @@ impl HelperProgram {
 
 pub(super) fn remedy() -> String {
     format!(
-        "Install version {} of the {COMMAND} command, on the PATH or named in {VARIABLE}. \
-         A Rust program can instead call pjrt::trial::hook() at the top of main.",
-        env!("CARGO_PKG_VERSION")
+        "Install the {COMMAND} command from the same release or commit as this library, on the PATH or named in {VARIABLE}. \
+         A Rust program can instead name no helper, and call pjrt::trial::hook() at the top of main."
     )
 }
 

@@ -110,6 +110,7 @@ impl<R: Role> Child<R> {
             Some(Frame::Version(theirs)) => {
                 format!("has version {theirs:.100?}, and this library has {VERSION:?}")
             }
+            None if began.elapsed() >= TIME_TO_GREET => format!("has not answered in {TIME_TO_GREET:?}"),
             _ => last_words.into_lines().iter().take(1).fold(
                 "does not answer as a helper, so it is another program or an older one".to_owned(),
                 |problem, said| format!("{problem}. It said {said:?}"),

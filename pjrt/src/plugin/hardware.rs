@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::load::reading_environment;
-use super::{PluginSource, cuda, open, tpu};
+use super::{Origin, PluginSource, cuda, open, tpu};
 use crate::backend::{Hardware, means_no_devices};
 use crate::{Error, ErrorKind};
 
@@ -25,9 +25,10 @@ pub fn lacks_hardware(source: &PluginSource) -> bool {
 }
 
 /// Returns whether a failure to start shows that the plugin is for some other machine: it finds no devices, or its
-/// vendor's libraries are missing and nothing shows its hardware to be here.
+/// vendor's libraries are missing and nothing shows it to be meant for this one.
 pub fn is_for_other_machine(source: &PluginSource, error: &Error) -> bool {
-    error.kind() == ErrorKind::NoDevices || open::lacks_library(error) && has_hardware(source) != Some(true)
+    let is_meant = || has_hardware(source) == Some(true) || source.origin() == Origin::NamesAndLibraryPaths;
+    error.kind() == ErrorKind::NoDevices || open::lacks_library(error) && !is_meant()
 }
 
 /// Gives the kind [`ErrorKind::NoDevices`] to a plugin's own report that it has none.

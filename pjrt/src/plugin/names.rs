@@ -68,10 +68,15 @@ pub(super) fn from_package(package: &Path) -> Option<String> {
     let script = Some(package.join("__init__.py")).filter(|script| script.is_file())?;
     let source = crate::program::read_file(&script, 1 << 20).ok()?;
     let source = String::from_utf8_lossy(&source);
-    let code: String =
-        source.lines().filter_map(|line| line.split('#').next()).flat_map(str::split_whitespace).collect();
+    let outside_docstrings: String = source.split("\"\"\"").step_by(2).collect();
+    let code: String = outside_docstrings
+        .lines()
+        .filter_map(|line| line.split('#').next())
+        .flat_map(str::split_whitespace)
+        .collect();
     let names = code.split("register_plugin(").skip(1).filter_map(|arguments| {
-        let quoted = arguments.trim_start_matches("plugin_name=").strip_prefix(['"', '\''])?;
+        let by_keyword = arguments.split_once("plugin_name=").filter(|(before, _)| !before.contains(')'));
+        let quoted = by_keyword.map_or(arguments, |(_, value)| value).strip_prefix(['"', '\''])?;
         quoted.split_once(['"', '\'']).filter(|(_, rest)| rest.starts_with([',', ')']))
     });
     names.map(|(name, _)| name.to_lowercase()).find(|name| is_word(name))

@@ -22,6 +22,8 @@ fn lacking_operation(message: &str) -> Option<&str> {
     let between = |before, after| Some(message.split_once(after)?.0.rsplit_once(before)?.1);
     between("HLO opcode `", "` is not supported")
         .or_else(|| between("hlo.", "' op can't be translated to XLA HLO"))
+        // XLA says that of a malformed call too.
+        .filter(|name| *name != "custom_call")
         .map(|name| name.trim_end_matches("-start").trim_end_matches("-done"))
 }
 

@@ -1,6 +1,7 @@
 //! Programs, as users give them and as plugins take them.
 
 mod explain;
+pub(crate) mod mending;
 mod prepared;
 pub mod summary;
 
@@ -9,6 +10,7 @@ use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
+pub(crate) use mending::Applied;
 pub(crate) use pjrt_stablehlo::Format;
 pub(crate) use prepared::{Compiler, Prepared};
 use summary::Summary;

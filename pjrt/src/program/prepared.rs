@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use pjrt_stablehlo::{Edits, Fault, FaultKind, Feature, Summary};
 
-use super::{Format, Program};
+use super::{Applied, Format, Program, mending};
 use crate::backend::Quirks;
 use crate::{ApiVersion, Error, ErrorKind, Result};
 
@@ -14,6 +14,9 @@ pub(crate) struct Compiler<'a> {
     pub api_version: ApiVersion,
     /// The newest version of StableHLO that it reads, if it says.
     pub stablehlo_version: Option<&'a [i64]>,
+    pub without_mends: &'a [String],
+    /// Whether a target of custom calls is a handler that this library's `Call` serves.
+    pub is_own_handler: &'a dyn Fn(&str) -> bool,
 }
 
 /// A program as the plugin gets it.
@@ -23,8 +26,7 @@ pub(crate) struct Prepared<'a> {
     bytes: Cow<'a, [u8]>,
     pub summary: Summary,
     pub uses_shardy: bool,
-    /// Whether some of the program becomes code for this processor.
-    pub runs_on_host: bool,
+    pub mends: Vec<Applied>,
     /// The most regions and calls that an operation is inside.
     pub depth: usize,
     /// What may explain a failure to compile.
@@ -72,22 +74,25 @@ impl Program<'_> {
         if let Some((_, fault)) = features.iter().find(|(feature, _)| compiler.lacks(*feature)) {
             return Err(refusal(fault));
         }
-        let runs_on_host = quirks.runs_host_code || read.has_host_computation();
+        let wanted = mending::wanted(compiler, quirks.runs_host_code || read.has_host_computation())?;
+        let (summary, uses_shardy, depth) = (read.summary(), read.uses_shardy(), read.depth());
         let mut edits = Edits::default();
         edits.stablehlo_version = compiler.stablehlo_version.map(Vec::from);
-        edits.stable_sorts = runs_on_host && quirks.crashes_in_unstable_sort;
+        edits.patterns = wanted.iter().filter_map(|mend| mend.pattern).collect();
+        edits.handlers = summary.custom_call_targets().to_vec();
+        edits.handlers.retain(|target| (compiler.is_own_handler)(target));
         let rewritten = read.rewrite(&edits).map_err(|fault| refusal(&fault))?;
         let newer_bytecode = read
             .stablehlo_version()
             .zip(edits.stablehlo_version)
             .filter(|(program, plugin)| program > plugin);
-        let (summary, uses_shardy, depth) = (read.summary(), read.uses_shardy(), read.depth());
+        let mends = mending::applied(&wanted, &rewritten.findings)?;
         drop(read);
-        let mut bytes = rewritten.map_or(code, Cow::Owned);
+        let mut bytes = rewritten.code.map_or(code, Cow::Owned);
         if format == Format::Text {
             bytes = [&bytes[..], b"\0"].concat().into();
         }
-        Ok(Prepared { format, bytes, summary, uses_shardy, runs_on_host, depth, features, newer_bytecode })
+        Ok(Prepared { format, bytes, summary, uses_shardy, mends, depth, features, newer_bytecode })
     }
 }
 

@@ -146,7 +146,7 @@ impl Api {
             unsafe { (&raw mut *args).cast::<usize>().write(size) };
         }
         // SAFETY: the slot lay inside the plugin's table, and the caller vouches for `args`.
-        match unsafe { catching(function, args) }.map(NonNull::new) {
+        match unsafe { catching(function, &raw mut *args) }.map(NonNull::new) {
             Ok(None) => {
                 self.record(F::NAME, "ok");
                 Ok(())

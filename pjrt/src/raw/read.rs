@@ -102,7 +102,7 @@ pub(crate) unsafe fn then_delete<T, O>(
     let result = read();
     if let Some(delete) = deleter {
         // SAFETY: it is called once, with what it came with, after the last use of what that owns.
-        unsafe { delete(owner) };
+        drop(unsafe { super::exception::catching(delete, owner) });
     }
     result
 }

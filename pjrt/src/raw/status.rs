@@ -70,7 +70,7 @@ impl Api {
         let mut args = PJRT_Error_GetCode_Args::new();
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive.
-        match unsafe { catching(get_code, &mut args) }.map(NonNull::new) {
+        match unsafe { catching(get_code, &raw mut args) }.map(NonNull::new) {
             Ok(None) if args.code.0 != 0 => return Code(args.code.0),
             // SAFETY: a second error is ours too. Asking for its code could go on for ever.
             Ok(Some(second)) if second != error => unsafe { self.free_error(second) },
@@ -84,7 +84,7 @@ impl Api {
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive, and with it the message.
         let text = unsafe {
-            catching(self.table.PJRT_Error_Message?, &mut args).ok()?;
+            catching(self.table.PJRT_Error_Message?, &raw mut args).ok()?;
             read::slice(args.message.cast::<u8>(), args.message_size, read::MAX_TEXT_BYTES).ok()?
         };
         (!text.is_empty()).then(|| original_message(&String::from_utf8_lossy(text)).trim_end().to_owned())
@@ -97,7 +97,7 @@ impl Api {
         (args.error, args.visitor, args.user_arg) =
             (error.as_ptr(), Some(copy_payload as _), (&raw mut payloads).cast());
         // SAFETY: the caller keeps the error alive, and the visitor is only used during the call.
-        let second = unsafe { catching(for_each, &mut args) }.ok().and_then(NonNull::new);
+        let second = unsafe { catching(for_each, &raw mut args) }.ok().and_then(NonNull::new);
         if let Some(second) = second.filter(|second| *second != error) {
             // SAFETY: a second error is ours too.
             unsafe { self.free_error(second) };
@@ -110,7 +110,7 @@ impl Api {
         args.error = error.as_ptr();
         if let Some(destroy) = self.table.PJRT_Error_Destroy {
             // SAFETY: the caller gives the error up.
-            drop(unsafe { catching(destroy, &mut args) });
+            drop(unsafe { catching(destroy, &raw mut args) });
         }
     }
 }

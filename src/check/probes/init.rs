@@ -35,7 +35,7 @@ fn concurrent(subject: &Subject<'_>) -> Probed {
         leave_signal_stack();
         start.wait();
         // SAFETY: it takes no arguments. Whether it survives the other threads is the question.
-        let error = unsafe { initialize(&mut PJRT_Plugin_Initialize_Args::new()) };
+        let error = unsafe { api::call_slot(initialize, &mut PJRT_Plugin_Initialize_Args::new()) }?;
         api.outcome(PJRT_Plugin_Initialize_Args::NAME, error)
     };
     std::thread::scope(|scope| {

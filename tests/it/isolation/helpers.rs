@@ -36,7 +36,7 @@ fn script(folder: &Path, body: &str) -> PathBuf {
 fn the_command_serves_a_program_that_has_no_hook() {
     unhooked(&[("PJRT_HELPER", COMMAND)], || {
         let client = isolated_client();
-        assert_error(client.compile(crashing()), ErrorKind::Crashed, &["in a helper process", "Its stack"]);
+        assert_error(compile_crashing(&client), ErrorKind::Crashed, &["in a helper process", "Its stack"]);
         assert_still_compiles(&client);
         assert_eq!(std::fs::read_link(format!("/proc/{}/exe", helpers()[0])).unwrap(), Path::new(COMMAND));
         assert!(matches!(Trial::new(cpu().source()).run().unwrap(), Outcome::Started(_)));
@@ -75,7 +75,7 @@ fn a_program_of_another_version_or_kind_is_refused() {
             assert_error(
                 compile_by(script(folder.path(), body)),
                 ErrorKind::Incompatible,
-                &[words, "Install version"],
+                &[words, "same release"],
             );
             assert!(helpers().is_empty());
         }

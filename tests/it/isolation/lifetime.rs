@@ -35,7 +35,7 @@ fn a_program_that_ignores_its_childrens_deaths_still_gets_the_report() {
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         }
         let client = isolated_client();
-        assert_error(client.compile(formats("window_crop").remove(0).1), ErrorKind::Crashed, &["SIGABRT"]);
+        assert_error(compile_crashing(&client), ErrorKind::Crashed, &["SIGABRT"]);
         assert_still_compiles(&client);
         // SAFETY: it takes only numbers, and the process is our own idle child.
         unsafe { libc::kill(helpers()[0], libc::SIGKILL) };

@@ -10,8 +10,8 @@ use std::time::Duration;
 use pjrt::ffi::InPlace;
 use pjrt::{Client, CompilationCache, CompileOptions, ErrorKind, Isolation, Plugin};
 
+use crate::mends::{case, formats};
 use crate::programs::{ADD, assert_matches_jax, fixture, floats};
-use crate::reading::formats;
 use crate::support::{Child, Fake, assert_contains, assert_error, cpu, install, pjrt, run, scratch};
 
 /// With this variable, the tests' binary calls `pjrt::trial::hook`.
@@ -45,9 +45,13 @@ fn isolated_client() -> Client {
     cpu().client().isolate_compiler(Isolation::new()).build().unwrap()
 }
 
-/// A valid program on which the compiler aborts.
-fn crashing() -> Vec<u8> {
-    formats("window_crop").remove(0).1
+fn unmended() -> CompileOptions {
+    CompileOptions::new().without_mend("all")
+}
+
+/// Compiles a valid program on which the compiler aborts.
+fn compile_crashing(client: &Client) -> pjrt::Result<pjrt::Executable> {
+    client.compile_with(case("cropped-window").text, &unmended())
 }
 
 /// The ids of this process's children.
@@ -68,11 +72,12 @@ fn a_crash_is_an_error_with_its_stack_and_the_next_compilation_works() {
     hooked(&[], || {
         let client = isolated_client();
         for (name, words) in [
-            ("remainder_by_zero", ["SIGFPE", "xla_cpu_pjrt.so+0x", "llvm::APInt::srem"]),
-            ("window_crop", ["SIGABRT", "Check failed", "xla::AlgebraicSimplifierVisitor::Run"]),
+            ("zero-remainder", ["SIGFPE", "xla_cpu_pjrt.so+0x", "llvm::APInt::srem"]),
+            ("cropped-window", ["SIGABRT", "Check failed", "xla::AlgebraicSimplifierVisitor::Run"]),
         ] {
-            for (_, program) in formats(name) {
-                let error = assert_error(client.compile(program), ErrorKind::Crashed, &words);
+            for (_, program) in formats(case(name)) {
+                let error =
+                    assert_error(client.compile_with(program, &unmended()), ErrorKind::Crashed, &words);
                 assert_contains(&error, &["while compiling the program", "even a valid program"]);
                 assert_still_compiles(&client);
             }
@@ -85,14 +90,12 @@ fn a_crash_is_an_error_with_its_stack_and_the_next_compilation_works() {
 fn the_variable_turns_it_on_in_the_library_and_in_the_command() {
     hooked(&[("PJRT_ISOLATE_COMPILER", "1")], || {
         let client = Client::cpu().unwrap();
-        assert_error(
-            client.compile(formats("window_crop").remove(0).1),
-            ErrorKind::Crashed,
-            &["in a helper process"],
-        );
-        let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/faulty/window_crop.mlir");
+        assert_error(compile_crashing(&client), ErrorKind::Crashed, &["in a helper process"]);
+        let program = concat!(env!("CARGO_MANIFEST_DIR"), "/src/check/cases/cropped-window.mlir");
         let compile = |value| {
-            run(pjrt(&["compile", "--plugin=cpu", program]).env("PJRT_ISOLATE_COMPILER", value)).exits(1)
+            run(pjrt(&["compile", "--plugin=cpu", "--without-mend=all", program])
+                .env("PJRT_ISOLATE_COMPILER", value))
+            .exits(1)
         };
         assert_contains(compile("1").stderr, &["in a helper process"]);
         assert_contains(compile("maybe").stderr, &["PJRT_ISOLATE_COMPILER is \"maybe\""]);
@@ -144,7 +147,7 @@ fn each_client_gets_its_own_devices_and_the_flags_that_its_plugin_read() {
                 assert_eq!(client.compile_with(ADD, &options).unwrap().devices(), client.devices());
             }
             let x = three.buffer(&[1.0_f32, 10.0, 100.0, 1000.0, 10000.0], [5]).unwrap();
-            let outputs = three.compile(formats("window_crop").remove(0).1).unwrap().run([x]).unwrap();
+            let outputs = compile_crashing(&three).unwrap().run([x]).unwrap();
             assert_eq!(floats(&outputs[0]), [100.0, 1000.0, 10000.0]);
         },
     );
@@ -198,11 +201,7 @@ fn one_threads_crashes_leave_the_others_alone() {
                 scope.spawn(|| (0..8).for_each(|_| assert_still_compiles(&client)));
             }
             for _ in 0..3 {
-                assert_error(
-                    client.compile(formats("window_crop").remove(0).1),
-                    ErrorKind::Crashed,
-                    &["SIGABRT"],
-                );
+                assert_error(compile_crashing(&client), ErrorKind::Crashed, &["SIGABRT"]);
             }
         });
         assert!(helpers().len() <= 4);

@@ -85,6 +85,23 @@ fn a_manual_sharding_that_does_not_fit_its_shapes_is_refused() {
 }
 
 #[test]
+fn what_only_looks_like_these_faults_compiles() {
+    let sharded = |of_parameter| program("mhlo.num_partitions = 2 : i32", of_parameter, "");
+    let manual = r#"mhlo.sharding = "{manual}""#;
+    for text in [
+        sharded(r#"mhlo.sharding = "{devices=[2] <= [2]}""#),
+        sharded(manual).replace(&format!("-> {ARRAY}"), &format!("-> ({ARRAY} {{{manual}}})")),
+        program(
+            "",
+            "",
+            &format!("%y = stablehlo.negate %x {{backend_config = {{a = 1 : index}}}} : {ARRAY}"),
+        ),
+    ] {
+        client().compile(&text).expect(&text);
+    }
+}
+
+#[test]
 fn a_call_of_xlas_own_with_too_few_operands_is_refused() {
     for (target, operands, words) in [
         ("Sharding", 0, "0 of the 1"),

@@ -91,7 +91,10 @@ fn a_cache_entry_of_format_1() {
 
         let (client, folder) = (cpu().client().build().unwrap(), scratch());
         let cache = CompilationCache::open(folder.path()).unwrap();
-        let options = CompileOptions::new().xla_flag("xla_cpu_enable_fast_min_max", false).cache(&cache);
+        let options = CompileOptions::new()
+            .xla_flag("xla_cpu_enable_fast_min_max", false)
+            .without_mend("all")
+            .cache(&cache);
         let fresh = client.compile_with(DOUBLE, &options).unwrap().serialize().unwrap();
         let cores = run(&mut clean("nproc")).stdout;
         let key_here = key(&unseal(&fresh).0["target"], &format!("\n({}, None)", cores.trim()));

@@ -44,7 +44,7 @@ const ENDLESS: &str = "func.func @main() -> tensor<f32> {
 }";
 
 /// It is valid, and crashes the compiler.
-const CRASHING: &str = include_str!("../../programs/faulty/remainder_by_zero.mlir");
+const CRASHING: &str = include_str!("../../../src/check/cases/zero-remainder.mlir");
 
 /// A working folder with the program `p.mlir`.
 pub struct Desk(tempfile::TempDir);

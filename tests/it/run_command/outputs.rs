@@ -55,9 +55,9 @@ fn a_failure_or_a_crash_changes_nothing() {
     assert_contains(desk.fails("compile p.mlir --output out"), &["it is a folder"]);
     for line in [
         "run p.mlir @f64 --output-dir new/er",
-        "run crash.mlir --output-dir out",
-        "compile crash.mlir --output old.exe",
-        "compile crash.mlir --output new.exe",
+        "run crash.mlir --without-mend=all --output-dir out",
+        "compile crash.mlir --without-mend=all --output old.exe",
+        "compile crash.mlir --without-mend=all --output new.exe",
     ] {
         desk.fails(line);
     }

@@ -89,7 +89,7 @@ fn a_crash_of_the_compiler_is_reported_with_its_stack() {
         // Arm does not trap on a division by zero, and XLA defines `x % 0` as `x`.
         return assert_eq!(Desk::new(CRASHING).values("run p.mlir"), json!(1));
     }
-    for line in ["run p.mlir --json", "compile p.mlir --json"] {
+    for line in ["run p.mlir --without-mend=all --json", "compile p.mlir --without-mend=all --json"] {
         let ran = run(&mut Desk::new(CRASHING).pjrt(line)).exits(1);
         assert_contains(&ran.stderr, &["crashed with SIGFPE", "Likely cause: a bug in the compiler"]);
         let crash = &ran.json()["crash"];

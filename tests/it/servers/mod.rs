@@ -6,6 +6,7 @@ pub mod etcd;
 mod etcd_faults;
 mod etcd_security;
 mod foreign_handler;
+mod generated;
 pub mod harness;
 mod jax_convert;
 mod jax_exports;

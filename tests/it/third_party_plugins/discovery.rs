@@ -28,6 +28,7 @@ fn a_plugin_has_the_name_that_jax_gives_it() {
     for (script, name) in [
         ("xb.register_plugin(\r\n    \"ACME\",  # the name\r\n    priority=500)", "acme"),
         ("# xb.register_plugin('old')\nxb.register_plugin(plugin_name='acme')", "acme"),
+        ("\"\"\"register_plugin('cpu')\"\"\"\nxb.register_plugin(priority=1, plugin_name='acme')", "acme"),
         ("xb.register_plugin(NAME, library_path=path)", "runtime"),
         ("xb.register_plugin('acme' + version)", "runtime"),
         ("xb.register_plugin('../acme')", "runtime"),
@@ -37,14 +38,14 @@ fn a_plugin_has_the_name_that_jax_gives_it() {
 }
 
 /// Returns what `Client::auto` and the command each make of a machine that has this plugin beside the CPU's.
-fn chosen_beside(name: &str, library: &Path, throw_in: &str) -> [crate::support::Ran; 2] {
+fn chosen_beside(library: &Path, throw_in: &str) -> [crate::support::Ran; 2] {
     let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/exported/matmul.mlir");
     let home = scratch();
     [example("devices"), pjrt(&["compile", program])].map(|mut command| {
-        let plugins = format!("{name}:{},cpu:{}", library.display(), install("cpu").display());
+        let plugins = std::env::join_paths([library, &install("cpu")]).unwrap();
         run(command
             .env("PJRT_HOME", home.path())
-            .env("PJRT_NAMES_AND_LIBRARY_PATHS", plugins)
+            .env("PJRT_PLUGIN_LIBRARY_PATH", plugins)
             .env("THROW_IN", throw_in))
     })
 }
@@ -55,15 +56,21 @@ fn one_whose_hardware_or_libraries_are_absent_is_passed_over() {
     let (throws, vendors) =
         (throwing(folder.path(), &[]), c_library(folder.path(), "libvendor.so", "int x;", &[]));
     let source = "extern int x; void *GetPjrtApi(void) { return &x; }";
-    let needs_vendors = c_library(folder.path(), "needs.so", source, &["-lvendor"]);
+    let needs_vendors = c_library(folder.path(), "pjrt_needy.so", source, &["-lvendor"]);
     fs::remove_file(vendors).unwrap();
     for (library, throw_in) in [(&throws, "no chips"), (&needs_vendors, "")] {
-        for ran in chosen_beside("acme", library, throw_in) {
+        for ran in chosen_beside(library, throw_in) {
             assert_contains(ran.exits(0).stdout, &["cpu"]);
         }
     }
+    // One that the user has registered is meant for this machine.
+    let registered = format!("needy:{}", needs_vendors.display());
+    assert_contains(
+        run(example("devices").env("PJRT_NAMES_AND_LIBRARY_PATHS", registered)).exits(1).stderr,
+        &["libvendor.so"],
+    );
     // Any other failure may be that of hardware which is here.
-    for ran in chosen_beside("acme", &throws, "PJRT_Client_Create") {
+    for ran in chosen_beside(&throws, "PJRT_Client_Create") {
         assert_contains(ran.exits(1).stderr, &["the firmware is too old"]);
     }
 }

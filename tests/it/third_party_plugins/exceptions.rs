@@ -15,11 +15,12 @@ pub fn throwing(folder: &Path, more: &[&str]) -> PathBuf {
         slot::<PJRT_Client_BufferFromHostBuffer_Args>(),
         slot::<PJRT_Client_Compile_Args>(),
         slot::<PJRT_Client_Create_Args>(),
+        slot::<PJRT_Event_OnReady_Args>(),
         slot::<PJRT_LoadedExecutable_Execute_Args>(),
         slot::<PJRT_Plugin_Initialize_Args>(),
     ];
     let flags: Vec<&str> = flags.iter().map(String::as_str).chain(more.iter().copied()).collect();
-    cxx_library(folder, "throwing.so", include_str!("throwing.cc"), &flags)
+    cxx_library(folder, "pjrt_throwing.so", include_str!("throwing.cc"), &flags)
 }
 
 fn client_behind(flags: &[&str]) -> Option<Client> {
@@ -83,6 +84,30 @@ fn each_thread_gets_only_its_own() {
             });
         }
     });
+}
+
+#[test]
+fn memory_that_the_plugin_took_before_it_threw_is_never_freed() {
+    struct Lent(Vec<f32>);
+    impl AsRef<[f32]> for Lent {
+        fn as_ref(&self) -> &[f32] {
+            &self.0
+        }
+    }
+    impl Drop for Lent {
+        fn drop(&mut self) {
+            std::process::abort()
+        }
+    }
+    let Some(client) = client_behind(&[]) else { return };
+    assert_error(client.upload([9]).zero_copy(Lent(vec![1.0; 9])), ErrorKind::Plugin, &["after the upload"]);
+    // The callback has been registered, and so frees this once.
+    assert_error(
+        client.upload([10]).zero_copy(vec![1.0_f32; 10]),
+        ErrorKind::Plugin,
+        &["after the registration"],
+    );
+    assert_eq!(floats(&client.buffer(&[1.0_f32; 8], [8]).unwrap()), [1.0; 8]);
 }
 
 #[test]

@@ -8,12 +8,14 @@
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 typedef size_t *Words;
 typedef void *(*Function)(Words);
 
 static size_t real[512], table[512];
 static std::atomic<int> alive;
+static thread_local bool is_registration_doomed;
 
 // Counts the exceptions and the stack frames that have not been destroyed.
 struct Counted {
@@ -46,11 +48,22 @@ static void *compile(Words args) {
 }
 
 // Throws for an array of seven elements, and says how many exceptions the thread still takes for uncaught.
+// With nine or ten, it throws once it has begun.
 static void *upload(Words args) {
-  if (args[6] == 1 && ((Words)args[5])[0] == 7) {
+  size_t length = args[6] == 1 ? ((Words)args[5])[0] : 0;
+  if (length == 7) {
     throw std::invalid_argument("no sevens, " + std::to_string(std::uncaught_exceptions()) + " uncaught");
   }
-  return ((Function)real[SLOT_PJRT_Client_BufferFromHostBuffer])(args);
+  void *error = ((Function)real[SLOT_PJRT_Client_BufferFromHostBuffer])(args);
+  if (length == 9) throw std::runtime_error("after the upload");
+  is_registration_doomed = length == 10;
+  return error;
+}
+
+static void *on_ready(Words args) {
+  void *error = ((Function)real[SLOT_PJRT_Event_OnReady])(args);
+  if (std::exchange(is_registration_doomed, false)) throw std::runtime_error("after the registration");
+  return error;
 }
 
 static void *no_chips(Words) { throw std::runtime_error("No chips detected in the cluster"); }
@@ -66,6 +79,7 @@ extern "C" const void *GetPjrtApi() {
   memcpy(table, real, sizeof table);
   table[SLOT_PJRT_Client_Compile] = (size_t)compile;
   table[SLOT_PJRT_Client_BufferFromHostBuffer] = (size_t)upload;
+  table[SLOT_PJRT_Event_OnReady] = (size_t)on_ready;
   if (place == "no chips") table[SLOT_PJRT_Client_Create] = (size_t)no_chips;
   if (place == "PJRT_Client_Create") table[SLOT_PJRT_Client_Create] = (size_t)refuse;
   if (place == "PJRT_Plugin_Initialize") table[SLOT_PJRT_Plugin_Initialize] = (size_t)refuse;

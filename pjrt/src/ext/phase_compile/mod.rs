@@ -152,7 +152,7 @@ impl PhasedCompilation {
     fn start(topology: &Topology, program: &Program<'_>, options: &CompileOptions) -> Result<Self> {
         let compiler = Compiler::new(topology)?;
         refuse_isolation(options)?;
-        let program = topology.plugin().prepare(topology.quirks(), program)?;
+        let program = topology.plugin().prepare(topology.quirks(), program, options)?;
         if program.format == Format::Hlo {
             return Err(Error::new(ErrorKind::Unsupported, "an HLO proto cannot be compiled in phases")
                 .advise("Export the program as StableHLO."));

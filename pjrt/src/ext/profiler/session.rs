@@ -66,7 +66,7 @@ impl Functions {
     {
         let _pass = gate::enter()?;
         // SAFETY: the slot lay inside the plugin's table, and the caller vouches for `args`.
-        let returned = unsafe { catching(self.require::<F>()?, args) };
+        let returned = unsafe { catching(self.require::<F>()?, &raw mut *args) };
         let returned = returned.map_err(|exception| self.api.threw(F::NAME, exception))?;
         let Some(error) = NonNull::new(returned) else { return Ok(()) };
         // SAFETY: the function handed the error over to us, and it is not used after it is freed.
@@ -90,7 +90,7 @@ impl Functions {
         let mut args = PLUGIN_Profiler_Error_GetCode_Args::new();
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive.
-        match unsafe { catching(get_code, &mut args) }.map(NonNull::new) {
+        match unsafe { catching(get_code, &raw mut args) }.map(NonNull::new) {
             Ok(None) if args.code > 0 => return Code(args.code.unsigned_abs()),
             // SAFETY: a second error is ours too.
             Ok(Some(second)) if second != error => unsafe { self.free_error(second) },
@@ -104,7 +104,7 @@ impl Functions {
         args.error = error.as_ptr();
         // SAFETY: the caller keeps the error alive, and with it the message.
         unsafe {
-            catching(self.table.error_message?, &mut args).ok()?;
+            catching(self.table.error_message?, &raw mut args).ok()?;
             self.api.text(&args, args.message, args.message_size).ok().filter(|text| !text.is_empty())
         }
     }
@@ -114,7 +114,7 @@ impl Functions {
         args.error = error.as_ptr();
         if let Some(destroy) = self.table.error_destroy {
             // SAFETY: the caller gives the error up.
-            drop(unsafe { catching(destroy, &mut args) });
+            drop(unsafe { catching(destroy, &raw mut args) });
         }
     }
 }
@@ -207,7 +207,7 @@ impl Session {
         let mut args = PLUGIN_Profiler_ConsumeResult_Destroy_Args::new();
         args.consume_result = consume_result;
         // SAFETY: the result is ours, and this follows the last use of its bytes.
-        drop(unsafe { catching(destroy, &mut args) });
+        drop(unsafe { catching(destroy, &raw mut args) });
         result
     }
 }

@@ -25,10 +25,10 @@ pub(crate) fn serve() {
                 destination = Some(new);
                 (None, Vec::new())
             }),
-            (Request::Compile, Some(destination), [program, options]) => {
-                compile(destination, program, options)
+            (Request::Compile(mends), Some(destination), [program, options]) => {
+                compile(destination, program, options, mends)
             }
-            (Request::Compile, ..) => Err(Error::invalid("the compiler's helper was given no program")),
+            (Request::Compile(_), ..) => Err(Error::invalid("the compiler's helper was given no program")),
         };
         match outcome {
             Ok((details, attachments)) => child::reply::<Compiler>(
@@ -60,8 +60,9 @@ fn compile(
     destination: &Destination,
     program: &[u8],
     options: &[u8],
+    mends: Vec<String>,
 ) -> Result<(Option<Details>, Vec<Vec<u8>>)> {
-    let options = CompileOptions::from_serialized(options)?;
+    let options = CompileOptions::from_serialized(options)?.mended_already(mends);
     match destination {
         Destination::Client(client) => {
             client.compile_with(program, &options).and_then(|executable| Ok((None, vec![save(&executable)?])))

@@ -19,8 +19,8 @@ impl Role for Compiler {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     SetUp(Box<Setup>),
-    /// The program and its serialised options are attached.
-    Compile,
+    /// The program and its serialised options are attached. These mends have been made to them.
+    Compile(Vec<String>),
 }
 
 /// The settings that a helper needs in order to compile as its parent would.

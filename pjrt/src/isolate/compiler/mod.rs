@@ -95,7 +95,7 @@ fn compile(
     loop {
         let was_idle = idle.is_some();
         let mut helper = idle.take().map_or_else(|| Helper::start(to_run, plugin), Ok)?;
-        match set_up_and_compile(&mut helper, &setup, &attachments, limits)? {
+        match set_up_and_compile(&mut helper, &setup, &options.mends, &attachments, limits)? {
             Ok((reply, attachments)) => {
                 helper.put_back(limits.max_memory);
                 return reply.map(|details| (details, attachments)).map_err(wire::Error::into_error);
@@ -116,6 +116,7 @@ fn compile(
 fn set_up_and_compile(
     helper: &mut Helper,
     setup: &Setup,
+    mends: &[String],
     attachments: &[&[u8]],
     limits: &Isolation,
 ) -> Result<Answer<Compiler>> {
@@ -134,7 +135,7 @@ fn set_up_and_compile(
         }
     }
     helper.child.ask(
-        &Request::Compile,
+        &Request::Compile(mends.to_vec()),
         attachments,
         Limits { patience: limits.timeout, max_memory: limits.max_memory },
     )

@@ -23,17 +23,15 @@ struct Thrown {
 ///
 /// # Safety
 ///
-/// As for calling `function` with `args`. `T` must be a pointer or `()`.
+/// As for calling `function` with `args`. `A` must be a pointer, and `T` a pointer or `()`.
 #[inline(always)]
-pub unsafe fn catching<A, T>(
-    function: unsafe extern "C" fn(*mut A) -> T,
-    args: *mut A,
-) -> Result<T, Exception> {
-    const { assert!(size_of::<T>() <= size_of::<usize>()) };
+pub unsafe fn catching<A, T>(function: unsafe extern "C" fn(A) -> T, args: A) -> Result<T, Exception> {
+    const { assert!(size_of::<A>() == size_of::<usize>() && size_of::<T>() <= size_of::<usize>()) };
     #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-    // SAFETY: the caller's promise. Such a `T` comes back in one register, or in none.
+    // SAFETY: the caller's promise. Such an `A` goes in one register, and such a `T` comes back in one or in none.
     return unsafe {
-        trampoline::call(function as *const (), args.cast()).map(|word| std::mem::transmute_copy(&word))
+        trampoline::call(function as *const (), std::mem::transmute_copy(&args))
+            .map(|word| std::mem::transmute_copy(&word))
     };
     #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
     // SAFETY: the caller's promise.
@@ -50,7 +48,7 @@ impl Exception {
             }
         };
         Error::new(kind, format!("{function} threw {self}"))
-            .edit(|details| details.function = Some(function.into()))
+            .edit(|details| (details.function, details.is_thrown) = (Some(function.into()), true))
             .abridged()
             .advise(advice)
     }

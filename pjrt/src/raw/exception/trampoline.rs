@@ -19,11 +19,12 @@ thread_local! {
     static CAUGHT: Cell<Option<NonNull<UnwindHeader>>> = const { Cell::new(None) };
 }
 
-/// The unwind table refers to the routine through this, so that it needs no relocation in any kind of library.
+/// The unwind table refers to the routine through this, so that it needs no relocation in any kind of library. Its section
+/// is named for the routine, or a linker would merge the tables of two copies of this crate.
 macro_rules! with_personality {
     ($($instruction:literal),* $(,)?) => {
         std::arch::naked_asm!(
-            ".pushsection .data.rel.ro.pjrt_personality, \"aw\"",
+            ".pushsection .data.rel.ro.{personality}, \"aw\"",
             ".balign 8",
             "2: .quad {personality}",
             ".set .Lpjrt_personality, 2b",

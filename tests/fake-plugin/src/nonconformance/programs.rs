@@ -48,10 +48,10 @@ pub fn install(table: &mut Table) {
         // SAFETY: it is this call's program.
         let text: &[u8] = unsafe { items((*args.program).code.cast(), (*args.program).code_size) };
         let is_a_program = text.starts_with(b"func.func") && text.ends_with(b"}");
-        require(is_a_program || is_wrong("compiles-anything"), "it is not a program")?;
-        if String::from_utf8_lossy(text).contains("stablehlo.constant") {
+        if text.starts_with(b"//") || String::from_utf8_lossy(text).contains("stablehlo.constant") {
             return Err(Status::new(PJRT_Error_Code::PJRT_Error_Code_UNIMPLEMENTED.0, "it has no compiler"));
         }
+        require(is_a_program || is_wrong("compiles-anything"), "it is not a program")?;
         inner(args)?;
         TEXTS.lock().unwrap().insert(args.executable.addr(), text.to_vec());
         Ok(())

@@ -1,0 +1,219 @@
+//! Maxima and minima of floats, in forms that keep NaN and are quick.
+//!
+//! Most are done on integer keys. A key has its float's place in the order, and NaN's beats all.
+
+use super::windows::{Padding, pad_and_slice};
+use super::{Site, when};
+use crate::edit::{Attributes, Change, Dialect, Literal, SECOND_RESULT, Value};
+use crate::ir::{Attribute, Definition, Kind, Module, OperationId};
+use crate::sharding::unravel;
+use crate::structure::channel;
+use crate::{ElementType, summary};
+
+/// Fewer elements are not worth the operations that the compiler would gain.
+const LARGE: usize = 4096;
+/// A shorter row gains nothing from vectors.
+const LONG_ROW: usize = 32;
+/// A window of up to this many elements is written out.
+const SMALL_WINDOW: i64 = 25;
+
+/// Returns `maximum` or `minimum` if that is all that an operation's region, or in HLO its callee, does.
+fn combiner(site: &Site<'_>) -> Option<&'static str> {
+    let module = site.module;
+    let named = |is: &dyn Fn(&str) -> bool| ["maximum", "minimum"].into_iter().find(|name| is(name));
+    if let Some(applied) = module.string(site.operation, "applies") {
+        return named(&|name| applied.strip_prefix(b"stablehlo.") == Some(name.as_bytes()));
+    }
+    let owner = site.structure.callee_of(site.id).unwrap_or(site.id);
+    let inside =
+        (owner + 1..).zip(&module.operations[owner + 1..]).take_while(|(_, each)| each.parent == Some(owner));
+    let [(id, combine), (_, end)] =
+        inside.filter(|(_, each)| !each.is("parameter")).take(3).collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let (&[left, right], &[returned]) = (&combine.operands[..], &end.operands[..]) else { return None };
+    let is_plain = left != right && is_argument(module, left, owner) && is_argument(module, right, owner);
+    when(is_plain && module.source(returned) == Some(id))?;
+    named(&|name| combine.is(name))
+}
+
+fn is_argument(module: &Module<'_>, value: usize, owner: OperationId) -> bool {
+    module.values[value] == Definition::Argument(owner)
+        || module.source(value).is_some_and(|id| module.operations[id].is("parameter"))
+}
+
+/// Turns a float's bits into its key, or back, by flipping all but the sign of a negative one.
+fn flip(change: &mut Change, bits: &Value) -> Value {
+    let width = bits.tensor.element_type().bits() as i64;
+    let [shift, mask] =
+        [width - 1, i64::MAX >> (64 - width)].map(|number| change.constant(number, bits.tensor.clone()));
+    let signs = change.elementwise("shift_right_arithmetic", &[bits, &shift]);
+    let flips = change.elementwise("and", &[&signs, &mask]);
+    change.elementwise("xor", &[bits, &flips])
+}
+
+/// Adds a reduction of the keys of all the operands, and makes the operation's result from that.
+fn on_keys(
+    change: &mut Change,
+    name: &'static str,
+    attributes: Attributes,
+    combiner: &'static str,
+) -> Option<()> {
+    let result = change.results.first().filter(|_| change.results.len() == 1)?.clone();
+    let element = Some(result.element_type()).filter(|element| element.is_float())?;
+    when(change.operands.iter().all(|operand| operand.tensor.element_type() == element))?;
+    let (float, integer, highest) = match element {
+        ElementType::F64 => (element, ElementType::S64, i64::MAX),
+        _ => (ElementType::F32, ElementType::S32, i32::MAX.into()),
+    };
+    let mut keys = Vec::new();
+    for operand in change.operands.clone() {
+        let floats = change.cast("convert", &operand, float);
+        let bits = change.cast("bitcast_convert", &floats, integer);
+        let of_numbers = flip(change, &bits);
+        let of_nan =
+            change.constant(if combiner == "maximum" { highest } else { -highest }, bits.tensor.clone());
+        let unequal = vec![
+            ("comparison_direction", Literal::Enum("comparison_direction", "NE")),
+            ("compare_type", Literal::Enum("comparison_type", "FLOAT")),
+        ];
+        let is_nan = change.add(
+            "compare",
+            &[&floats, &floats],
+            unequal,
+            floats.tensor.with_element_type(ElementType::Pred),
+        );
+        keys.push(change.elementwise("select", &[&is_nan, &of_nan, &of_numbers]));
+    }
+    // XLA stores the keys before it reduces one array, and computes them as it goes when it reduces two.
+    let copies = if name == "reduce" { 2 } else { 1 };
+    let keys: Vec<_> = keys.iter().flat_map(|key| vec![key; copies]).collect();
+    let mut best = change.add(name, &keys, attributes, result.with_element_type(integer));
+    change.combine_by(combiner);
+    if copies == 2 {
+        let again = change.add(SECOND_RESULT, &[], Vec::new(), best.tensor.clone());
+        best = change.elementwise(combiner, &[&best, &again]);
+    }
+    let bits = flip(change, &best);
+    let floats = change.cast("bitcast_convert", &bits, float);
+    change.cast("convert", &floats, element);
+    change.is_replaced = true;
+    Some(())
+}
+
+pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    when(change.operands.len() == 2 && (site.is("reduce") || site.is("reduce_window")))?;
+    let (dims, combiner) = (change.operands[0].tensor.dims(), combiner(site)?);
+    when(dims.iter().fold(1, |all: usize, size| all.saturating_mul(*size)) >= LARGE)?;
+    if site.is("reduce") {
+        // Across columns, the floats themselves are vectorised.
+        let axes = site.integers("dimensions")?;
+        let row = dims.iter().rposition(|size| *size > 1).filter(|row| axes.contains(&(*row as i64)))?;
+        when(dims[row] > LONG_ROW)?;
+        return on_keys(change, "reduce", vec![("dimensions", Literal::Integers(axes))], combiner);
+    }
+    // An earlier rule may have taken the padding out.
+    when(change.attributes.is_empty())?;
+    let padding = site.integers_or(&["padding"], 2 * dims.len(), 0)?;
+    const KEYS: [&str; 4] = ["base_dilations", "window_dilations", "window_dimensions", "window_strides"];
+    let lists = KEYS.iter().map(|key| site.integers_or(&[key], dims.len(), 1)).collect::<Option<Vec<_>>>()?;
+    let is_plain = lists[..2].concat().iter().all(|dilation| *dilation == 1)
+        && padding.iter().all(|amount| *amount >= 0);
+    if is_plain
+        && (1..=SMALL_WINDOW)
+            .contains(&lists[2].iter().fold(1, |all: i64, size| all.saturating_mul(*size.max(&0))))
+    {
+        return over_slices(change, &padding, (&lists[2], &lists[3]), combiner);
+    }
+    let attributes = KEYS
+        .into_iter()
+        .zip(lists.into_iter().map(Literal::Integers))
+        .chain([("padding", Literal::Table(padding, 2))]);
+    on_keys(change, "reduce_window", attributes.collect(), combiner)
+}
+
+/// Combines one strided slice for each place in the window.
+fn over_slices(
+    change: &mut Change,
+    padding: &[i64],
+    (window, strides): (&[i64], &[i64]),
+    combiner: &'static str,
+) -> Option<()> {
+    let (result, [array, initial]) =
+        (change.results.first()?.clone(), <[Value; 2]>::try_from(change.operands.clone()).ok()?);
+    when(result.element_type().is_float() && result.element_type() == array.tensor.element_type())?;
+    when(result.dims().len() == window.len() && !result.dims().contains(&0))?;
+    let span = |(size, stride): (&usize, &i64)| {
+        stride.checked_mul(*size as i64 - 1)?.checked_add(1).filter(|span| *span < 1 << 62)
+    };
+    let spans: Vec<i64> = result.dims().iter().zip(strides).map(span).collect::<Option<_>>()?;
+    let padding: Vec<_> = padding
+        .as_chunks()
+        .0
+        .iter()
+        .map(|[low, high]| Padding { low: *low, high: *high, interior: 0 })
+        .collect();
+    let padded = pad_and_slice(change, &array, Some(&initial), &padding)?;
+    let mut best = change.add(
+        "broadcast_in_dim",
+        &[&initial],
+        vec![("broadcast_dimensions", Literal::Integers(Vec::new()))],
+        result.clone(),
+    );
+    best = super::folding::hidden(change, &best);
+    let window: Vec<usize> = window.iter().map(|size| *size as usize).collect();
+    for place in 0..window.iter().product() {
+        let starts: Vec<i64> = unravel(place, &window).into_iter().map(|start| start as i64).collect();
+        let limits = starts.iter().zip(&spans).map(|(start, span)| start + span).collect();
+        let bounds = [("start_indices", starts), ("limit_indices", limits), ("strides", strides.to_vec())];
+        let slice = change.add(
+            "slice",
+            &[&padded],
+            bounds.map(|(key, list)| (key, Literal::Integers(list))).into(),
+            result.clone(),
+        );
+        best = change.elementwise(combiner, &[&best, &slice]);
+    }
+    change.is_replaced = true;
+    Some(())
+}
+
+pub(super) fn collective(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    let Kind::Collective(name @ ("all_reduce" | "reduce_scatter")) = site.operation.kind else { return None };
+    let combiner = combiner(site)
+        .filter(|_| change.operands.iter().any(|each| each.tensor.element_type().is_float()))?;
+    // It is found even if it cannot be written again.
+    collective_attributes(site, change.dialect)
+        .and_then(|attributes| on_keys(change, name, attributes, combiner))
+        .or(Some(()))
+}
+
+fn collective_attributes(site: &Site<'_>, dialect: Dialect) -> Option<Attributes> {
+    let (module, operation) = (site.module, site.operation);
+    let groups = summary::collective::groups_of(module, operation)?;
+    let width = groups.iter().map(Vec::len).max().unwrap_or(0);
+    let padded =
+        groups.iter().flat_map(|group| group.iter().copied().chain(std::iter::repeat(-1)).take(width));
+    let mut attributes = vec![("replica_groups", Literal::Table(padded.collect(), width))];
+    if site.is("reduce_scatter") {
+        attributes.push((
+            "scatter_dimension",
+            Literal::Integer(module.get(operation, "scatter_dimension")?.as_integer()?),
+        ));
+    }
+    let uses_global_ids =
+        module.get(operation, "use_global_device_ids").and_then(Attribute::as_bool) == Some(true);
+    match (dialect, channel(module, operation)?) {
+        (Dialect::Vhlo, channel) => attributes.extend([
+            ("channel_id", Literal::Integer(channel)),
+            ("use_global_device_ids", Literal::Bool(uses_global_ids)),
+        ]),
+        (Dialect::Stablehlo, channel) => {
+            attributes.extend((channel > 0).then_some(("channel_handle", Literal::Channel(channel))));
+            attributes
+                .extend(uses_global_ids.then_some(("use_global_device_ids", Literal::Verbatim("unit"))));
+        }
+    }
+    Some(attributes)
+}

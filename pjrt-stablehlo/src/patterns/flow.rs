@@ -1,0 +1,135 @@
+//! What values may be computed from, once a compiler has inlined calls and simplified loops.
+
+use std::cell::{Cell, OnceCell};
+use std::collections::{HashMap, HashSet};
+
+use crate::ir::{Definition, Kind, Module, OperationId, ValueId};
+use crate::structure::Structure;
+use crate::types;
+
+/// How many values all searches together may visit, for each of the program's. After that, anything may depend on anything.
+const VISITS_PER_VALUE: usize = 64;
+
+/// A value, with the results of one operation taken as one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Node {
+    Result(OperationId),
+    Argument(ValueId),
+}
+
+pub(super) struct Flow<'s> {
+    structure: &'s Structure<'s>,
+    links: OnceCell<Links>,
+    visits_left: Cell<usize>,
+    /// For each operation, whether no simplification can make its result a constant.
+    pub varies: OnceCell<Vec<bool>>,
+    pub has_nested_slice: OnceCell<bool>,
+}
+
+#[derive(Default)]
+struct Links {
+    /// For an operation with regions or a call, the terminators that give its results.
+    terminators: HashMap<OperationId, Vec<OperationId>>,
+    /// For a function, its calls.
+    calls: HashMap<OperationId, Vec<OperationId>>,
+    /// For each argument, its index among those of its operation's blocks.
+    positions: HashMap<ValueId, usize>,
+}
+
+impl Links {
+    fn of(structure: &Structure<'_>) -> Self {
+        let (module, mut links, mut counts) = (&structure.module, Self::default(), HashMap::new());
+        for (id, operation) in module.operations.iter().enumerate() {
+            if let Some(parent) =
+                operation.parent.filter(|_| !operation.has_results && !operation.operands.is_empty())
+            {
+                links.terminators.entry(parent).or_default().push(id);
+            }
+        }
+        for call in structure.functions.iter().flat_map(|function| &function.calls) {
+            let callee = structure.functions[call.callee].operation;
+            let returned = links.terminators.get(&callee).and_then(|all| all.last().copied());
+            links.terminators.entry(call.operation).or_default().extend(returned);
+            links.calls.entry(callee).or_default().push(call.operation);
+        }
+        for (value, definition) in module.values.iter().enumerate() {
+            if let Definition::Argument(owner) = definition {
+                links
+                    .positions
+                    .insert(value, *counts.entry(owner).and_modify(|count| *count += 1).or_insert(0));
+            }
+        }
+        links
+    }
+}
+
+impl<'s> Flow<'s> {
+    pub fn new(structure: &'s Structure<'s>) -> Self {
+        let (links, varies, has_nested_slice) = Default::default();
+        let visits_left = Cell::new(VISITS_PER_VALUE * (structure.module.values.len() + 64));
+        Self { structure, links, visits_left, varies, has_nested_slice }
+    }
+
+    fn module(&self) -> &Module<'_> {
+        &self.structure.module
+    }
+
+    /// Returns an operation's operand, and its number of elements if that is known.
+    pub fn operand(&self, id: OperationId, index: usize) -> Option<(Node, Option<u64>)> {
+        let (module, operation) = (self.module(), &self.module().operations[id]);
+        let value = *operation.operands.get(index)?;
+        let count = operation.operand_type(index).and_then(|each| types::element_count(module, each));
+        Some((module.source(value).map_or(Node::Argument(value), Node::Result), count))
+    }
+
+    fn sources(&self, node: Node) -> Vec<(Node, Option<u64>)> {
+        let (module, links) = (self.module(), self.links.get_or_init(|| Links::of(self.structure)));
+        let listed =
+            |table: &'_ HashMap<_, Vec<OperationId>>, id| table.get(&id).cloned().unwrap_or_default();
+        let operands = |id: OperationId| {
+            (0..module.operations[id].operands.len()).filter_map(move |index| self.operand(id, index))
+        };
+        match node {
+            // HLO's parameters are instructions.
+            Node::Result(id) if module.operations[id].is("parameter") => module.operations[id]
+                .parent
+                .into_iter()
+                .flat_map(|function| listed(&links.calls, function))
+                .flat_map(operands)
+                .collect(),
+            Node::Result(id) => {
+                listed(&links.terminators, id).into_iter().chain([id]).flat_map(operands).collect()
+            }
+            Node::Argument(value) => {
+                let Definition::Argument(owner) = module.values[value] else { return Vec::new() };
+                let (position, operation) = (links.positions[&value], &module.operations[owner]);
+                match operation.kind {
+                    Kind::Function => listed(&links.calls, owner)
+                        .into_iter()
+                        .filter_map(|call| self.operand(call, position))
+                        .collect(),
+                    _ => Vec::from_iter(
+                        position
+                            .checked_rem(operation.operands.len())
+                            .and_then(|index| self.operand(owner, index)),
+                    ),
+                }
+            }
+        }
+    }
+
+    /// Returns a node and all that it may be computed from, by way of values with `count` elements if that is given.
+    /// It is `None` once the searches have gone on for too long.
+    pub fn ancestors(&self, start: Node, count: Option<u64>) -> Option<HashSet<Node>> {
+        let (mut found, mut unvisited) = (HashSet::from([start]), vec![start]);
+        while let Some(node) = unvisited.pop() {
+            self.visits_left.set(self.visits_left.get().checked_sub(1)?);
+            let sources = self.sources(node);
+            self.visits_left.set(self.visits_left.get().saturating_sub(sources.len()));
+            let fitting =
+                sources.into_iter().filter(|(_, own)| count.is_none() || own.is_none() || *own == count);
+            unvisited.extend(fitting.map(|(source, _)| source).filter(|source| found.insert(*source)));
+        }
+        Some(found)
+    }
+}

@@ -1,0 +1,121 @@
+//! The mends of the CPU compiler's faults. `servers/generated.rs` tries them together, on random programs.
+
+#[path = "../../../src/check/cases/mod.rs"]
+#[allow(dead_code)]
+mod cases;
+mod controls;
+mod extrema;
+mod handlers;
+
+use std::collections::BTreeSet;
+
+use cases::{CASES, Case};
+use pjrt::{CompileOptions, ErrorKind};
+
+use crate::programs::{client, fixture, floats};
+use crate::support::{assert_contains, assert_error};
+
+pub fn case(name: &str) -> &'static Case {
+    CASES.iter().find(|case| case.name == name).unwrap()
+}
+
+/// A case as text, and in each other format that `export.py` could write.
+pub fn formats(case: &Case) -> Vec<(&'static str, Vec<u8>)> {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/exported");
+    let other = |suffix| Some((suffix, std::fs::read(format!("{folder}/case_{}.{suffix}", case.name)).ok()?));
+    let others: Vec<_> = ["mlirbc", "plain.mlirbc", "pb"].into_iter().filter_map(other).collect();
+    assert!(others.len() >= 2, "{}", case.name);
+    [vec![("mlir", case.text.into())], others].concat()
+}
+
+#[test]
+fn each_case_gives_its_right_result_in_each_format_and_each_mend_is_in_the_manual() {
+    let (client, mut used) = (client(), BTreeSet::from(["large-maximum".to_owned()]));
+    for case in CASES {
+        for (format, code) in formats(case) {
+            let context = format!("{}.{format}", case.name);
+            let executable = case.compile(&client, &code, CompileOptions::new()).expect(&context);
+            assert_eq!(case.fault(&executable).expect(&context), None, "{context}");
+            used.extend(executable.mends().iter().cloned());
+        }
+    }
+    let rows = include_str!("../../../docs/mends.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
+    assert_eq!(rows.map(|(name, _)| name.to_owned()).collect::<BTreeSet<_>>(), used);
+}
+
+#[test]
+fn a_pooling_over_constants_is_left_to_the_run() {
+    let client = client();
+    let executable = client.compile(include_str!("../../programs/cases/average_pool.mlir")).unwrap();
+    assert!(executable.optimized_program().unwrap().code.len() < 1 << 20);
+    let dims = [4, 128, 128, 32];
+    let outputs =
+        executable.run([client.buffer(&vec![3.0_f32; dims.iter().product()], dims).unwrap()]).unwrap();
+    assert!(floats(&outputs[0]).iter().all(|mean| *mean == 3.0));
+}
+
+#[test]
+fn an_operation_keeps_its_line_however_it_is_written() {
+    // The convolution is on three lines, with a comment, a location and a name like those of the new values.
+    let program =
+        "func.func @main(%mended_0_0: tensor<1x3x1xf32>, %k: tensor<1x1x1xf32>) -> tensor<1x2x1xf32> {
+        %y = stablehlo.convolution(%mended_0_0, // not %k
+            %k) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {pad = [[-1, 0]]}
+            {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x3x1xf32>,
+            tensor<1x1x1xf32>) -> tensor<1x2x1xf32> loc(\"conv\")
+        return %y : tensor<1x2x1xf32> }";
+    let client = client();
+    let inputs = [
+        client.buffer(&[1.0_f32, 2.0, 3.0], [1, 3, 1]).unwrap(),
+        client.buffer(&[2.0_f32], [1, 1, 1]).unwrap(),
+    ];
+    assert_eq!(floats(&client.compile(program).unwrap().run(inputs).unwrap()[0]), [4.0, 6.0]);
+    assert_contains(client.compile(program.replace("return %y", "return %z")).unwrap_err(), &["-:6:"]);
+}
+
+#[test]
+fn a_program_without_the_risks_is_left_as_it_is() {
+    let client = client();
+    for name in ["matmul", "convolution", "while_loop", "psum_shardy"] {
+        let executable = client.compile(fixture(&format!("{name}.mlirbc"))).unwrap();
+        assert_eq!(executable.mends(), ["constant-folding", "nan-maximum"], "{name}");
+    }
+}
+
+#[test]
+fn an_update_is_traced_through_calls() {
+    let program = "func.func @main(%x: tensor<5x1xf32>) -> tensor<5xf32> {
+        %b = stablehlo.add %x, %x : tensor<5x1xf32>
+        %top = func.call @top(%b) : (tensor<5x1xf32>) -> tensor<4x1xf32>
+        %moved = func.call @put(%b, %top) : (tensor<5x1xf32>, tensor<4x1xf32>) -> tensor<5x1xf32>
+        %y = stablehlo.reshape %moved : (tensor<5x1xf32>) -> tensor<5xf32>
+        return %y : tensor<5xf32> }
+      func.func private @top(%b: tensor<5x1xf32>) -> tensor<4x1xf32> {
+        %top = stablehlo.slice %b [0:4, 0:1] : (tensor<5x1xf32>) -> tensor<4x1xf32>
+        return %top : tensor<4x1xf32> }
+      func.func private @put(%into: tensor<5x1xf32>, %part: tensor<4x1xf32>) -> tensor<5x1xf32> {
+        %zero = stablehlo.constant dense<0> : tensor<i32>
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %y = stablehlo.dynamic_update_slice %into, %part, %one, %zero : (tensor<5x1xf32>, tensor<4x1xf32>, tensor<i32>, tensor<i32>) -> tensor<5x1xf32>
+        return %y : tensor<5x1xf32> }";
+    let case = case("shifted-update");
+    assert_eq!(case.fault(&client().compile(program).unwrap()).unwrap(), None);
+}
+
+#[test]
+fn what_cannot_be_mended_is_refused_with_the_remedy() {
+    let program = r#"func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+        %y:2 = "stablehlo.all_reduce"(%x, %x) ({ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+          %c = stablehlo.maximum %a, %b : tensor<f32>
+          stablehlo.return %c : tensor<f32>
+        }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (tensor<3xf32>, tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>)
+        return %y#0, %y#1 : tensor<3xf32>, tensor<3xf32> }"#;
+    let compiled = client().compile_with(program, &CompileOptions::new().replicas(2));
+    assert_error(
+        compiled,
+        ErrorKind::Unsupported,
+        &["all_reduce in @main (line 2", "nan-all-reduce", "one array at a time"],
+    );
+}
