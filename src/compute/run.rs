@@ -139,7 +139,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource) -> Result<Json> {
     conversion.refuse_for(program)?;
     ensure!(
         !(is_saved(&code) && flags.change_the_result()),
-        "{} is compiled already\nGive --replicas, --partitions and --xla-flag to `pjrt compile` instead.",
+        "{} is compiled already\nGive --replicas, --partitions, --xla-flag and --without-mend to `pjrt compile` instead.",
         program.display()
     );
     let read = |path: &PathBuf| {

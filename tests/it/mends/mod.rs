@@ -39,9 +39,8 @@ fn each_case_gives_its_right_result_in_each_format_and_each_mend_is_in_the_manua
             used.extend(executable.mends().iter().cloned());
         }
     }
-    let rows = include_str!("../../../docs/mends.md")
-        .lines()
-        .filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
+    let (_, table) = include_str!("../../../docs/mends.md").split_once("## What is mended").unwrap();
+    let rows = table.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
     assert_eq!(rows.map(|(name, _)| name.to_owned()).collect::<BTreeSet<_>>(), used);
 }
 
