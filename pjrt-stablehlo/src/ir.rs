@@ -27,6 +27,8 @@ pub(crate) struct Module<'a> {
     pub is_complete: bool,
     /// How deeply the brackets of text's attributes and types nest.
     pub bracket_depth: usize,
+    /// Where text gives booleans as hexadecimal bytes, one for each.
+    pub boolean_bytes: Vec<Range<usize>>,
     /// Whether the module has Shardy's operations or attributes, which the older partitioner rejects.
     pub uses_shardy: bool,
     /// Whether the module asks an accelerator to compute some part on the host.

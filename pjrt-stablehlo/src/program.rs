@@ -51,7 +51,7 @@ enum Source<'a> {
 #[non_exhaustive]
 pub struct Edits {
     /// The newest version of StableHLO that the compiler reads, such as `[1, 13, 3]`. In bytecode, a newer version of
-    /// an operation becomes the older one if that means the same.
+    /// an operation becomes the older one if that means the same. In text, booleans that are given as bytes become bits.
     pub stablehlo_version: Option<Vec<i64>>,
     /// What to look for, and to write in another way where that can be done.
     pub patterns: Vec<Pattern>,
@@ -178,8 +178,13 @@ impl<'a> Program<'a> {
         let (version, is_changed) = (edits.stablehlo_version.as_deref(), !changes.is_empty());
         let code = match &self.source {
             Source::Text(starts) => {
-                (is_changed.then(|| text::edit::apply(code, structure, starts, &changes)).transpose())
+                let packed =
+                    version.and_then(|version| text::booleans::packed(code, &module.boolean_bytes, version));
+                let apply =
+                    || text::edit::apply(packed.as_deref().unwrap_or(code), structure, starts, &changes);
+                (is_changed.then(apply).transpose())
                     .map_err(|change| cannot_edit(&structure.describe(change.operation)))?
+                    .or(packed)
             }
             Source::Bytecode(file) => file.rewrite(structure, version, &changes).map_err(|cause| {
                 cause.map_or_else(|| cannot_edit("the bytecode"), |cause| self.too_new(cause, version))

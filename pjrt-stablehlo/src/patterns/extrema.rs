@@ -2,10 +2,10 @@
 //!
 //! Most are done on integer keys. A key has its float's place in the order, and NaN's beats all.
 
-use super::windows::{Padding, pad_and_slice};
+use super::windows::{Padding, Window, pad_and_slice};
 use super::{Site, when};
 use crate::edit::{Attributes, Change, Dialect, Literal, SECOND_RESULT, Value};
-use crate::ir::{Attribute, Definition, Kind, Module, OperationId};
+use crate::ir::{Attribute, Kind};
 use crate::sharding::unravel;
 use crate::structure::channel;
 use crate::{ElementType, summary};
@@ -16,32 +16,7 @@ const LARGE: usize = 4096;
 const LONG_ROW: usize = 32;
 /// A window of up to this many elements is written out.
 const SMALL_WINDOW: i64 = 25;
-
-/// Returns `maximum` or `minimum` if that is all that an operation's region, or in HLO its callee, does.
-fn combiner(site: &Site<'_>) -> Option<&'static str> {
-    let module = site.module;
-    let named = |is: &dyn Fn(&str) -> bool| ["maximum", "minimum"].into_iter().find(|name| is(name));
-    if let Some(applied) = module.string(site.operation, "applies") {
-        return named(&|name| applied.strip_prefix(b"stablehlo.") == Some(name.as_bytes()));
-    }
-    let owner = site.structure.callee_of(site.id).unwrap_or(site.id);
-    let inside =
-        (owner + 1..).zip(&module.operations[owner + 1..]).take_while(|(_, each)| each.parent == Some(owner));
-    let [(id, combine), (_, end)] =
-        inside.filter(|(_, each)| !each.is("parameter")).take(3).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    let (&[left, right], &[returned]) = (&combine.operands[..], &end.operands[..]) else { return None };
-    let is_plain = left != right && is_argument(module, left, owner) && is_argument(module, right, owner);
-    when(is_plain && module.source(returned) == Some(id))?;
-    named(&|name| combine.is(name))
-}
-
-fn is_argument(module: &Module<'_>, value: usize, owner: OperationId) -> bool {
-    module.values[value] == Definition::Argument(owner)
-        || module.source(value).is_some_and(|id| module.operations[id].is("parameter"))
-}
+const EXTREMA: &[&str] = &["maximum", "minimum"];
 
 /// Turns a float's bits into its key, or back, by flipping all but the sign of a negative one.
 fn flip(change: &mut Change, bits: &Value) -> Value {
@@ -104,7 +79,7 @@ fn on_keys(
 
 pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
     when(change.operands.len() == 2 && (site.is("reduce") || site.is("reduce_window")))?;
-    let (dims, combiner) = (change.operands[0].tensor.dims(), combiner(site)?);
+    let (dims, combiner) = (change.operands[0].tensor.dims(), site.combiner(EXTREMA)?);
     when(dims.iter().fold(1, |all: usize, size| all.saturating_mul(*size)) >= LARGE)?;
     if site.is("reduce") {
         // Across columns, the floats themselves are vectorised.
@@ -115,22 +90,17 @@ pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
     }
     // An earlier rule may have taken the padding out.
     when(change.attributes.is_empty())?;
-    let padding = site.integers_or(&["padding"], 2 * dims.len(), 0)?;
-    const KEYS: [&str; 4] = ["base_dilations", "window_dilations", "window_dimensions", "window_strides"];
-    let lists = KEYS.iter().map(|key| site.integers_or(&[key], dims.len(), 1)).collect::<Option<Vec<_>>>()?;
+    let window = Window::of(site, dims.len())?;
+    let Window { lists, padding } = &window;
     let is_plain = lists[..2].concat().iter().all(|dilation| *dilation == 1)
         && padding.iter().all(|amount| *amount >= 0);
     if is_plain
         && (1..=SMALL_WINDOW)
             .contains(&lists[2].iter().fold(1, |all: i64, size| all.saturating_mul(*size.max(&0))))
     {
-        return over_slices(change, &padding, (&lists[2], &lists[3]), combiner);
+        return over_slices(change, padding, (&lists[2], &lists[3]), combiner);
     }
-    let attributes = KEYS
-        .into_iter()
-        .zip(lists.into_iter().map(Literal::Integers))
-        .chain([("padding", Literal::Table(padding, 2))]);
-    on_keys(change, "reduce_window", attributes.collect(), combiner)
+    on_keys(change, "reduce_window", window.attributes(), combiner)
 }
 
 /// Combines one strided slice for each place in the window.
@@ -181,7 +151,8 @@ fn over_slices(
 
 pub(super) fn collective(site: &Site<'_>, change: &mut Change) -> Option<()> {
     let Kind::Collective(name @ ("all_reduce" | "reduce_scatter")) = site.operation.kind else { return None };
-    let combiner = combiner(site)
+    let combiner = site
+        .combiner(EXTREMA)
         .filter(|_| change.operands.iter().any(|each| each.tensor.element_type().is_float()))?;
     // It is found even if it cannot be written again.
     collective_attributes(site, change.dialect)

@@ -11,7 +11,7 @@ mod windows;
 pub use handlers::LAYOUTS_ATTRIBUTE;
 
 use crate::edit::{Change, Dialect, Literal, Source, Value};
-use crate::ir::{Attribute, Kind, Module, Operation, OperationId};
+use crate::ir::{Attribute, Definition, Kind, Module, Operation, OperationId};
 use crate::structure::Structure;
 use crate::{Edits, Tensor, dense, types};
 
@@ -66,6 +66,9 @@ patterns! {
     /// A large `reduce` or `reduce_window` of floats by `maximum` or `minimum`. It is done on such integers too, or for a
     /// small window on slices.
     LargeExtremum = extrema::reduction,
+    /// A `reduce_window` that sums a broadcast float, as average pooling does to count. It is done once for all the
+    /// dimensions that the window leaves alone.
+    UniformWindow = windows::uniform_sum,
     /// An operation whose operands may all be constants, and whose result depends on a sign, on NaN or on a divisor
     /// of zero. An operand passes through a `reverse` of no dimensions.
     FoldableOperation = folding::foldable,
@@ -97,6 +100,33 @@ impl Site<'_> {
             None => Some(vec![default; length]),
         }
     }
+
+    /// Returns the one of these that is all that an operation's region, or in HLO its callee, does.
+    fn combiner(&self, names: &[&'static str]) -> Option<&'static str> {
+        let module = self.module;
+        let named = |is: &dyn Fn(&str) -> bool| names.iter().copied().find(|name| is(name));
+        if let Some(applied) = module.string(self.operation, "applies") {
+            return named(&|name| applied.strip_prefix(b"stablehlo.") == Some(name.as_bytes()));
+        }
+        let owner = self.structure.callee_of(self.id).unwrap_or(self.id);
+        let inside = (owner + 1..)
+            .zip(&module.operations[owner + 1..])
+            .take_while(|(_, each)| each.parent == Some(owner));
+        let [(id, combine), (_, end)] =
+            inside.filter(|(_, each)| !each.is("parameter")).take(3).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let (&[left, right], &[returned]) = (&combine.operands[..], &end.operands[..]) else { return None };
+        let is_plain = left != right && is_argument(module, left, owner) && is_argument(module, right, owner);
+        when(is_plain && module.source(returned) == Some(id))?;
+        named(&|name| combine.is(name))
+    }
+}
+
+fn is_argument(module: &Module<'_>, value: usize, owner: OperationId) -> bool {
+    module.values[value] == Definition::Argument(owner)
+        || module.source(value).is_some_and(|id| module.operations[id].is("parameter"))
 }
 
 /// Returns `Some` if the condition holds.

@@ -1,8 +1,9 @@
 //! Patterns of padding, windows and convolutions.
 
 use super::{Site, when};
-use crate::edit::{Change, Dialect, Literal, Value};
+use crate::edit::{Attributes, Change, Dialect, Literal, Value};
 use crate::ir::{Attribute, CONVOLUTION_FIELDS};
+use crate::types;
 
 /// What a `pad` adds to one dimension: before it, after it, and between its elements.
 #[derive(Clone, Copy, Default)]
@@ -10,6 +11,31 @@ pub(super) struct Padding {
     pub low: i64,
     pub high: i64,
     pub interior: i64,
+}
+
+/// The attributes of a `reduce_window`.
+pub(super) struct Window {
+    /// In the order of [`Self::KEYS`].
+    pub lists: Vec<Vec<i64>>,
+    pub padding: Vec<i64>,
+}
+
+impl Window {
+    const KEYS: [&str; 4] = ["base_dilations", "window_dilations", "window_dimensions", "window_strides"];
+
+    pub fn of(site: &Site<'_>, rank: usize) -> Option<Self> {
+        let lists = Self::KEYS.iter().map(|key| site.integers_or(&[key], rank, 1)).collect::<Option<_>>()?;
+        Some(Self { lists, padding: site.integers_or(&["padding"], 2 * rank, 0)? })
+    }
+
+    pub fn attributes(self) -> Attributes {
+        let lists = Self::KEYS.into_iter().zip(self.lists.into_iter().map(Literal::Integers));
+        lists.chain([("padding", Literal::Table(self.padding, 2))]).collect()
+    }
+
+    fn leaves_alone(&self, axis: usize) -> bool {
+        self.lists.iter().all(|list| list[axis] == 1) && self.padding[2 * axis..][..2] == [0, 0]
+    }
 }
 
 fn crops(all: &[Padding]) -> bool {
@@ -112,6 +138,49 @@ pub(super) fn negative_padding(site: &Site<'_>, change: &mut Change) -> Option<(
         true => change.is_replaced = true,
         false => leave_unpadded(change, "base_dilations", rank),
     }
+    Some(())
+}
+
+pub(super) fn uniform_sum(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    when(site.is("reduce_window") && change.is_empty())?;
+    let ([array, initial], [result]) = (&change.operands.clone()[..], &change.results.clone()[..]) else {
+        return None;
+    };
+    let source = &site.module.operations[site.module.source(*site.operation.operands.first()?)?];
+    when(source.is("broadcast_in_dim") || source.is("broadcast"))?;
+    when(types::element_count(site.module, source.operand_type(0)?) == Some(1))?;
+    let (dims, element) = (array.tensor.dims(), result.element_type());
+    when(element.is_float() && element == array.tensor.element_type() && result.dims().len() == dims.len())?;
+    let (window, combiner) = (Window::of(site, dims.len())?, site.combiner(&["add"])?);
+    let is_repeated: Vec<bool> =
+        (0..dims.len()).map(|axis| dims[axis] > 1 && window.leaves_alone(axis)).collect();
+    when(is_repeated.contains(&true))?;
+    let once = |dims: &[usize]| {
+        result
+            .with_dims(dims.iter().zip(&is_repeated).map(|(size, repeats)| if *repeats { 1 } else { *size }))
+    };
+    let limits = once(dims).dims().iter().map(|size| *size as i64).collect();
+    let bounds =
+        [("start_indices", vec![0; dims.len()]), ("limit_indices", limits), ("strides", vec![1; dims.len()])];
+    let part = change.add(
+        "slice",
+        &[array],
+        bounds.map(|(key, list)| (key, Literal::Integers(list))).into(),
+        once(dims),
+    );
+    let sums = change.add("reduce_window", &[&part, initial], window.attributes(), once(result.dims()));
+    change.combine_by(combiner);
+    // HLO's broadcast only adds dimensions.
+    let kept: Vec<usize> = (0..dims.len()).filter(|axis| !is_repeated[*axis]).collect();
+    let sums = change.add(
+        "reshape",
+        &[&sums],
+        Vec::new(),
+        result.with_dims(kept.iter().map(|axis| result.dims()[*axis])),
+    );
+    let axes = Literal::Integers(kept.into_iter().map(|axis| axis as i64).collect());
+    change.add("broadcast_in_dim", &[&sums], vec![("broadcast_dimensions", axes)], result.clone());
+    change.is_replaced = true;
     Some(())
 }
 

@@ -1,9 +1,10 @@
 //! Reads attributes and types from text. One that is unfamiliar is passed over, and is `Unknown`.
 
-use super::{Cursor, Reader};
 use std::collections::HashMap;
 
+use super::{Cursor, Reader, booleans};
 use crate::ir::{self, Attribute, AttributeId, Elements, Mesh, Type, TypeId};
+use crate::{ElementType, types};
 
 /// Deeper attributes and types are passed over, so that the reader needs little stack.
 const MAX_DEPTH: usize = 32;
@@ -113,9 +114,18 @@ impl<'a> Reader<'a> {
             b"loc" if self.cursor.sees("(") => self.location_value()?,
             _ if self.cursor.sees("<") => {
                 let contents = self.cursor.group()?;
+                let end = self.cursor.at - 1;
                 let shaped = if self.cursor.eat(":") { Some(self.any_type()?) } else { None };
                 match (word, shaped) {
-                    (b"dense", Some(shaped)) => Attribute::Dense(shaped, Elements::Text(contents)),
+                    (b"dense", Some(shaped)) => {
+                        let count = types::element_count(&self.module, shaped);
+                        if matches!(types::element(&self.module, shaped), Type::Element(ElementType::Pred))
+                            && count.is_some_and(|count| booleans::are_bytes(contents, count))
+                        {
+                            self.module.boolean_bytes.push(end - contents.len()..end);
+                        }
+                        Attribute::Dense(shaped, Elements::Text(contents))
+                    }
                     (b"array", _) => {
                         let mut items = Cursor::new(contents);
                         let is_known = matches!(items.word(), b"i64" | b"i1")

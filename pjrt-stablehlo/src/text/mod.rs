@@ -4,6 +4,7 @@
 //! others, the reader takes what they have in common: results, a name, operands, dictionaries, regions and types.
 
 mod attributes;
+pub(crate) mod booleans;
 mod cursor;
 pub(crate) mod edit;
 

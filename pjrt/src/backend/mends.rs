@@ -46,6 +46,7 @@ macro_rules! mends {
 mends! {
     "constant-folding": misfolds_constants, None, Set(PassOff("constant_folding"));
     "constant-operands": misfolds_constants, Some(FoldableOperation), Nothing;
+    "window-counts": misfolds_constants, Some(UniformWindow), Nothing;
     "nan-maximum": defaults_to_fast_min_max, None, Set(FlagOff(FAST_MIN_MAX));
     "large-maximum": is_slow_to_keep_nan, Some(LargeExtremum), Nothing;
     "nan-all-reduce": drops_nan_in_collectives, Some(CollectiveExtremum),

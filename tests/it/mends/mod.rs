@@ -30,7 +30,7 @@ pub fn formats(case: &Case) -> Vec<(&'static str, Vec<u8>)> {
 
 #[test]
 fn each_case_gives_its_right_result_in_each_format_and_each_mend_is_in_the_manual() {
-    let (client, mut used) = (client(), BTreeSet::from(["large-maximum".to_owned()]));
+    let (client, mut used) = (client(), BTreeSet::from(["large-maximum", "window-counts"].map(String::from)));
     for case in CASES {
         for (format, code) in formats(case) {
             let context = format!("{}.{format}", case.name);
@@ -53,6 +53,19 @@ fn a_pooling_over_constants_is_left_to_the_run() {
     let outputs =
         executable.run([client.buffer(&vec![3.0_f32; dims.iter().product()], dims).unwrap()]).unwrap();
     assert!(floats(&outputs[0]).iter().all(|mean| *mean == 3.0));
+}
+
+#[test]
+fn windows_are_counted_once_for_all_batches_and_channels() {
+    let client = client();
+    // The windows have 2, 3 and 2 rows, and 2 and 1 columns.
+    let batch = [4.0, 2.0, 6.0, 3.0, 4.0, 2.0].map(|count| [count * 0.5_f32; 2]).concat();
+    for (format, code) in crate::reading::formats("window_counts") {
+        let executable = client.compile(code).unwrap();
+        assert_contains(executable.mends().join(" "), &["window-counts"]);
+        let outputs = executable.run([client.buffer(&[0.5_f32], []).unwrap()]).unwrap();
+        assert_eq!(floats(&outputs[0]), batch.repeat(2), "{format}");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Bytecode of StableHLO 1.25 on a plugin that reads 1.13. `tests/programs/newer.py` wrote it.
+//! Programs of StableHLO 1.25 on a plugin that reads 1.13. `tests/programs/newer.py` wrote the bytecode.
 
 use pjrt::ErrorKind;
 use pjrt::ffi::Call;
@@ -19,6 +19,34 @@ fn composites_give_jaxs_result() {
     let outputs =
         client.compile(newer("composites.mlirbc")).unwrap().run([client.buffer(&input, [8]).unwrap()]);
     assert_eq!(floats(&outputs.unwrap()[0]), expected);
+}
+
+#[test]
+fn text_may_give_each_boolean_a_byte_or_a_bit() {
+    let client = client();
+    for count in [2, 8, 9, 203] {
+        let flags: Vec<f32> = (0..count).map(|at| f32::from(at % 3 == 0)).collect();
+        let bytes: String = flags.iter().map(|flag| format!("0{flag}")).collect();
+        let byte = |eight: &[f32]| eight.iter().zip(0..).map(|(flag, at)| (*flag as u8) << at).sum::<u8>();
+        let bits: String = flags.chunks(8).map(|eight| format!("{:02X}", byte(eight))).collect();
+        let (booleans, numbers) = (format!("tensor<{count}xi1>"), format!("tensor<{count}xf32>"));
+        // The `add` is mended, so both kinds of edit meet.
+        for combine in ["or", "add"] {
+            let program = format!(
+                r#"func.func @main() -> {numbers} {{
+                  %a = stablehlo.constant dense<"0x{bytes}"> : {booleans}
+                  %b = "stablehlo.constant"() <{{value = dense<"0x{bytes}"> : {booleans}}}> : () -> {booleans}
+                  %c = stablehlo.constant dense<"0x{bits}"> : {booleans}
+                  %d = stablehlo.and %a, %b : {booleans}
+                  %e = stablehlo.{combine} %d, %c : {booleans}
+                  %f = stablehlo.and %d, %e : {booleans}
+                  %g = stablehlo.convert %f : ({booleans}) -> {numbers}
+                  return %g : {numbers} }}"#
+            );
+            let outputs = client.compile(program).unwrap().run(Vec::<pjrt::Buffer>::new()).unwrap();
+            assert_eq!(floats(&outputs[0]), flags);
+        }
+    }
 }
 
 #[test]
