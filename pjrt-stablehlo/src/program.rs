@@ -53,6 +53,8 @@ pub struct Edits {
     /// The newest version of StableHLO that the compiler reads, such as `[1, 13, 3]`. In bytecode, a newer version of
     /// an operation becomes the older one if that means the same. In text, booleans that are given as bytes become bits.
     pub stablehlo_version: Option<Vec<i64>>,
+    /// Whether the compiler will divide the program among devices, and so add collectives of its own.
+    pub is_partitioned: bool,
     /// What to look for, and to write in another way where that can be done.
     pub patterns: Vec<Pattern>,
     /// The targets of the custom calls that may be given [`LAYOUTS_ATTRIBUTE`](crate::LAYOUTS_ATTRIBUTE).

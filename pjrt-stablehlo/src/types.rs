@@ -85,12 +85,17 @@ pub(crate) fn element<'m>(module: &'m Module<'_>, id: TypeId) -> &'m Type {
 }
 
 pub(crate) fn tensor(module: &Module<'_>, id: TypeId) -> Option<Tensor> {
+    tensor_with(module, id, None)
+}
+
+/// Takes `unbounded` for the size of a dimension that has no bound.
+pub(crate) fn tensor_with(module: &Module<'_>, id: TypeId, unbounded: Option<u64>) -> Option<Tensor> {
     let Type::Element(element_type) = *element(module, id) else { return None };
     if dimensions(module, id).nth(MAX_RANK).is_some() || overflows(module, id) {
         return None;
     }
     let dims: Vec<usize> =
-        dimensions(module, id).map(|dim| dim.most()?.try_into().ok()).collect::<Option<_>>()?;
+        dimensions(module, id).map(|dim| dim.most().or(unbounded)?.try_into().ok()).collect::<Option<_>>()?;
     let is_bounded: Vec<bool> =
         dimensions(module, id).map(|dim| matches!(dim, Dimension::Bounded(_))).collect();
     Some(Tensor { element_type, dims, is_bounded })
@@ -100,6 +105,11 @@ pub(crate) fn tensor(module: &Module<'_>, id: TypeId) -> Option<Tensor> {
 pub(crate) fn element_count(module: &Module<'_>, id: TypeId) -> Option<u64> {
     let times = |all: u64, dim| if let Dimension::Static(size) = dim { all.checked_mul(size) } else { None };
     dimensions(module, id).try_fold(1, times).filter(|_| matches!(module.type_of(id), Type::Tensor { .. }))
+}
+
+pub(crate) fn is_dynamic(module: &Module<'_>, id: TypeId) -> bool {
+    matches!(module.type_of(id), Type::Unranked)
+        || dimensions(module, id).any(|dim| !matches!(dim, Dimension::Static(_)))
 }
 
 pub(crate) fn is_unbounded(module: &Module<'_>, id: TypeId) -> bool {

@@ -1,6 +1,6 @@
 //! Patterns of particular element types.
 
-use super::{Site, when};
+use super::{Site, has_static_operands, when};
 use crate::edit::{Change, Literal, Value};
 use crate::ir::Type;
 use crate::{ElementType, types};
@@ -19,23 +19,38 @@ pub(super) fn narrow(site: &Site<'_>, _: &mut Change) -> Option<()> {
 }
 
 pub(super) fn boolean_arithmetic(site: &Site<'_>, change: &mut Change) -> Option<()> {
-    let result = change.results.first().filter(|result| result.element_type() == ElementType::Pred)?.clone();
+    when(change.results.first()?.element_type() == ElementType::Pred)?;
+    // Only constants go wrong.
+    when(has_static_operands(site.module, site.operation))?;
     match &change.operands.clone()[..] {
         [left, right] if site.is("add") => change.elementwise("or", &[left, right]),
-        [least, value, most] if site.is("clamp") => {
-            let mut whole = |bound: &Value| match bound.tensor == result {
-                true => bound.clone(),
-                false => {
-                    let dimensions = vec![("broadcast_dimensions", Literal::Integers(Vec::new()))];
-                    change.add("broadcast_in_dim", &[bound], dimensions, result.clone())
-                }
-            };
-            let (least, most) = (whole(least), whole(most));
-            let raised = change.elementwise("or", &[value, &least]);
-            change.elementwise("and", &[&raised, &most])
-        }
-        _ => return None,
+        _ => return when(site.is("clamp")).and_then(|()| split_clamp(change, ["or", "and"])),
     };
+    change.is_replaced = true;
+    Some(())
+}
+
+pub(super) fn clamp_before_maximum(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    when(site.is("clamp"))?;
+    when(
+        *site.flow.has_maximum.get_or_init(|| site.module.operations.iter().any(|each| each.is("maximum"))),
+    )?;
+    split_clamp(change, ["maximum", "minimum"])
+}
+
+fn split_clamp(change: &mut Change, [raise, lower]: [&'static str; 2]) -> Option<()> {
+    let (result, [least, value, most]) =
+        (change.results.first()?.clone(), <[Value; 3]>::try_from(change.operands.clone()).ok()?);
+    let [least, most] = [least, most].map(|bound| match bound.tensor == result {
+        true => bound,
+        false => {
+            let dimensions = vec![("broadcast_dimensions", Literal::Integers(Vec::new()))];
+            change.add("broadcast_in_dim", &[&bound], dimensions, result.clone())
+        }
+    });
+    let value = super::folding::hidden(change, &value);
+    let raised = change.elementwise(raise, &[&value, &least]);
+    change.elementwise(lower, &[&raised, &most]);
     change.is_replaced = true;
     Some(())
 }

@@ -34,10 +34,11 @@ fn on_keys(
     name: &'static str,
     attributes: Attributes,
     combiner: &'static str,
+    copies: usize,
 ) -> Option<()> {
     let result = change.results.first().filter(|_| change.results.len() == 1)?.clone();
     let element = Some(result.element_type()).filter(|element| element.is_float())?;
-    when(change.operands.iter().all(|operand| operand.tensor.element_type() == element))?;
+    when(change.operands.iter().all(|operand| operand.tensor.element_type().is_float()))?;
     let (float, integer, highest) = match element {
         ElementType::F64 => (element, ElementType::S64, i64::MAX),
         _ => (ElementType::F32, ElementType::S32, i32::MAX.into()),
@@ -61,8 +62,6 @@ fn on_keys(
         );
         keys.push(change.elementwise("select", &[&is_nan, &of_nan, &of_numbers]));
     }
-    // XLA stores the keys before it reduces one array, and computes them as it goes when it reduces two.
-    let copies = if name == "reduce" { 2 } else { 1 };
     let keys: Vec<_> = keys.iter().flat_map(|key| vec![key; copies]).collect();
     let mut best = change.add(name, &keys, attributes, result.with_element_type(integer));
     change.combine_by(combiner);
@@ -86,7 +85,8 @@ pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
         let axes = site.integers("dimensions")?;
         let row = dims.iter().rposition(|size| *size > 1).filter(|row| axes.contains(&(*row as i64)))?;
         when(dims[row] > LONG_ROW)?;
-        return on_keys(change, "reduce", vec![("dimensions", Literal::Integers(axes))], combiner);
+        // XLA stores the keys before it reduces one array, and computes them as it goes when it reduces two.
+        return on_keys(change, "reduce", vec![("dimensions", Literal::Integers(axes))], combiner, 2);
     }
     // An earlier rule may have taken the padding out.
     when(change.attributes.is_empty())?;
@@ -100,7 +100,7 @@ pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
     {
         return over_slices(change, padding, (&lists[2], &lists[3]), combiner);
     }
-    on_keys(change, "reduce_window", window.attributes(), combiner)
+    on_keys(change, "reduce_window", window.attributes(), combiner, 1)
 }
 
 /// Combines one strided slice for each place in the window.
@@ -149,14 +149,37 @@ fn over_slices(
     Some(())
 }
 
+/// A partitioner finishes these with an `all_reduce` of its own.
+fn partitioned(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    when(change.results.first()?.element_type().is_float())?;
+    if site.is("reduce") {
+        let (combiner, axes) = (site.combiner(EXTREMA)?, Literal::Integers(site.integers("dimensions")?));
+        return reduction(site, change)
+            .or_else(|| on_keys(change, "reduce", vec![("dimensions", axes)], combiner, 1));
+    }
+    // It does so for a scatter only if the region is one operation.
+    let combiner = EXTREMA.iter().find(|name| site.is(name))?;
+    let regions = site.flow.scatter_regions.get_or_init(|| {
+        let scatters = site.module.operations.iter().enumerate().filter(|(_, each)| each.is("scatter"));
+        scatters.map(|(id, _)| site.structure.callee_of(id).unwrap_or(id)).collect()
+    });
+    when(regions.contains(&site.operation.parent?))?;
+    let [left, right] = <[Value; 2]>::try_from(change.operands.clone()).ok()?;
+    change.operands[0] = change.elementwise(combiner, &[&left, &right]);
+    Some(())
+}
+
 pub(super) fn collective(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    if site.edits.is_partitioned && partitioned(site, change).is_some() {
+        return Some(());
+    }
     let Kind::Collective(name @ ("all_reduce" | "reduce_scatter")) = site.operation.kind else { return None };
     let combiner = site
         .combiner(EXTREMA)
         .filter(|_| change.operands.iter().any(|each| each.tensor.element_type().is_float()))?;
     // It is found even if it cannot be written again.
     collective_attributes(site, change.dialect)
-        .and_then(|attributes| on_keys(change, name, attributes, combiner))
+        .and_then(|attributes| on_keys(change, name, attributes, combiner, 1))
         .or(Some(()))
 }
 

@@ -24,6 +24,11 @@ pub(super) struct Flow<'s> {
     /// For each operation, whether no simplification can make its result a constant.
     pub varies: OnceCell<Vec<bool>>,
     pub has_nested_slice: OnceCell<bool>,
+    pub has_maximum: OnceCell<bool>,
+    /// The numbers of elements that dynamic slices give, with gathers at one place.
+    pub slice_sizes: OnceCell<HashSet<Option<u64>>>,
+    /// The operations whose region combines the elements of a scatter.
+    pub scatter_regions: OnceCell<HashSet<OperationId>>,
 }
 
 #[derive(Default)]
@@ -65,9 +70,18 @@ impl Links {
 
 impl<'s> Flow<'s> {
     pub fn new(structure: &'s Structure<'s>) -> Self {
-        let (links, varies, has_nested_slice) = Default::default();
+        let (links, varies, has_nested_slice, has_maximum, slice_sizes, scatter_regions) = Default::default();
         let visits_left = Cell::new(VISITS_PER_VALUE * (structure.module.values.len() + 64));
-        Self { structure, links, visits_left, varies, has_nested_slice }
+        Self {
+            structure,
+            links,
+            visits_left,
+            varies,
+            has_nested_slice,
+            has_maximum,
+            slice_sizes,
+            scatter_regions,
+        }
     }
 
     fn module(&self) -> &Module<'_> {

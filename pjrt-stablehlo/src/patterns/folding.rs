@@ -1,6 +1,6 @@
 //! Operations that StableHLO's own folder of constants gets wrong. It runs before XLA, and no flag turns it off.
 
-use super::{Site, slices, when};
+use super::{Site, has_static_operands, slices, when};
 use crate::edit::{Change, Literal, Source, Value};
 use crate::ir::{Attribute, Definition, Module, Type, ValueId};
 use crate::types;
@@ -58,8 +58,8 @@ fn of_operations(module: &Module<'_>) -> Vec<bool> {
 
 pub(super) fn foldable(site: &Site<'_>, change: &mut Change) -> Option<()> {
     let (module, operation) = (site.module, site.operation);
-    // HLO never meets this folder.
-    when(!operation.dialect.is_empty())?;
+    // HLO and MHLO never meet this folder, and a constant is static.
+    when(!matches!(operation.dialect, b"" | b"mhlo") && has_static_operands(module, operation))?;
     let element = change.operands.last()?.tensor.element_type();
     let order = || module.get(operation, "compare_type").and_then(Attribute::as_string).unwrap_or_default();
     // The operands that must all be constants.

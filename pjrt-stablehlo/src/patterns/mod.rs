@@ -44,6 +44,8 @@ patterns! {
     PaddedSelectAndScatter = windows::padded_select_and_scatter,
     /// An `add` or a `clamp` of booleans. It becomes `or` and `and`.
     BooleanArithmetic = elements::boolean_arithmetic,
+    /// A `clamp`, in a program that has a `maximum`. It becomes a `maximum` and a `minimum`.
+    ClampBeforeMaximum = elements::clamp_before_maximum,
     /// A `popcnt` of signed integers narrower than a byte. It is done on bytes.
     NarrowPopulationCount = elements::narrow_population_count,
     /// A product of `bf16` or of elements narrower than a byte, with a wider result. The operands are converted first.
@@ -57,11 +59,13 @@ patterns! {
     /// A convolution with a window of one element, whose output has another order than its input. The input is transposed first.
     ReorderingConvolution = windows::reordering_convolution,
     /// A dynamic slice or update, in a program that applies one to the result of a `dynamic_slice`. Its indices are clamped first.
+    /// Where one of the two is a gather or a scatter at one place, the array passes through a function that is not inlined.
     NestedDynamicSlice = slices::nested,
     /// An update or a scatter whose new elements may be computed from the array that they go into. They pass through a
     /// function that is not inlined.
     OverlappingUpdate = slices::overlapping_update,
     /// An `all_reduce` or a `reduce_scatter` of floats by `maximum` or `minimum`. It is done on integers that have the same order.
+    /// In a program that [is partitioned](Edits::is_partitioned), so is such a `reduce`, and such a `scatter` combines twice.
     CollectiveExtremum = extrema::collective,
     /// A large `reduce` or `reduce_window` of floats by `maximum` or `minimum`. It is done on such integers too, or for a
     /// small window on slices.
@@ -129,6 +133,11 @@ fn is_argument(module: &Module<'_>, value: usize, owner: OperationId) -> bool {
         || module.source(value).is_some_and(|id| module.operations[id].is("parameter"))
 }
 
+fn has_static_operands(module: &Module<'_>, operation: &Operation<'_>) -> bool {
+    let mut all = (0..operation.operands.len()).filter_map(|index| operation.operand_type(index));
+    !all.any(|id| types::is_dynamic(module, id))
+}
+
 /// Returns `Some` if the condition holds.
 fn when(condition: bool) -> Option<()> {
     condition.then_some(())
@@ -161,7 +170,10 @@ pub(crate) fn search(
         }
         // MHLO spells attributes in other ways, and its bytecode lacks StableHLO's dialect.
         let can_be_made = |change: &Change| {
-            operation.dialect != b"mhlo" || change.steps.is_empty() || is_text && change.attributes.is_empty()
+            change.steps.is_empty()
+                || (operation.dialect != b"mhlo" || is_text && change.attributes.is_empty())
+                    && has_static_operands(module, operation)
+                    && !operation.result_types.iter().any(|id| types::is_dynamic(module, *id))
         };
         let (site, mut change) =
             (Site { structure, module, id, operation, flow: &flow, edits }, unchanged(module, id));
@@ -182,7 +194,8 @@ pub(crate) fn search(
 
 fn unchanged(module: &Module<'_>, id: OperationId) -> Change {
     let operation = &module.operations[id];
-    let fixed = |id| types::tensor(module, id).filter(|tensor| !tensor.is_bounded().contains(&true));
+    // A dynamic dimension gets some size, so that the pattern is found. No step is made with it.
+    let fixed = |id| types::tensor_with(module, id, Some(1));
     let operands = (0..operation.operands.len()).map(|index| {
         Some(Value { source: Source::Operand(index), tensor: fixed(operation.operand_type(index)?)? })
     });

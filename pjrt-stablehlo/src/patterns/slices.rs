@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::flow::Node;
 use super::{Site, when};
 use crate::edit::{Change, IDENTITY, Literal};
-use crate::ir::Operation;
+use crate::ir::{Module, Operation, OperationId};
 use crate::{ElementType, types};
 
 fn is_dynamic_slice(operation: &Operation<'_>) -> bool {
@@ -42,18 +42,53 @@ pub(super) fn clamp_indices(site: &Site<'_>, change: &mut Change) -> Option<()> 
     Some(())
 }
 
-pub(super) fn nested(site: &Site<'_>, change: &mut Change) -> Option<()> {
+/// Returns whether a gather or a scatter may have one index. A compiler makes a dynamic slice or update of that.
+fn is_at_one_place(module: &Module<'_>, operation: &Operation<'_>) -> bool {
+    let indices = || types::element_count(module, operation.operand_type(operation.operands.len() / 2)?);
+    let rank = || Some(types::tensor_with(module, operation.operand_type(0)?, Some(1))?.dims().len() as u64);
+    (operation.is("gather") || operation.is("scatter")) && indices() <= rank()
+}
+
+/// Returns whether an operation's first operand may be what a dynamic slice or a gather at one place gives, of those that `counts`.
+fn is_of_slice(site: &Site<'_>, id: OperationId, counts: fn(&Operation<'_>) -> bool) -> bool {
     let (module, flow) = (site.module, site.flow);
     let is_slice =
-        |node: &Node| matches!(node, Node::Result(id) if module.operations[*id].is("dynamic_slice"));
-    let is_of_slice = |(id, _): (usize, &Operation<'_>)| {
-        let Some((whole, count)) = flow.operand(id, 0) else { return false };
-        flow.ancestors(whole, count).is_none_or(|all| all.iter().any(is_slice))
-    };
+        |each: &Operation<'_>| each.is("dynamic_slice") || each.is("gather") && is_at_one_place(module, each);
+    let sizes = flow.slice_sizes.get_or_init(|| {
+        let results =
+            module.operations.iter().filter(|each| is_slice(each)).flat_map(|each| &each.result_types);
+        results.map(|id| types::element_count(module, *id)).collect()
+    });
+    let is_wanted = |node: &Node| matches!(node, Node::Result(id) if is_slice(&module.operations[*id]) && counts(&module.operations[*id]));
+    flow.operand(id, 0).is_some_and(|(whole, count)| {
+        (count.is_none() || sizes.contains(&count) || sizes.contains(&None))
+            && flow.ancestors(whole, count).is_none_or(|all| all.iter().any(is_wanted))
+    })
+}
+
+pub(super) fn nested(site: &Site<'_>, change: &mut Change) -> Option<()> {
+    if is_at_one_place(site.module, site.operation) {
+        return when(is_of_slice(site, site.id, |_| true)).and_then(|()| materialize(site, change, 0));
+    }
     when(is_dynamic_slice(site.operation))?;
-    let any = || site.structure.needed().filter(|(_, each)| is_dynamic_slice(each)).any(is_of_slice);
-    when(*flow.has_nested_slice.get_or_init(any))?;
-    clamp_indices(site, change)
+    let is_of_gather = is_of_slice(site, site.id, |each| each.is("gather"));
+    let is_nested = |(id, each): (usize, &Operation<'_>)| {
+        is_dynamic_slice(each) && is_of_slice(site, id, is_dynamic_slice)
+    };
+    let any = *site.flow.has_nested_slice.get_or_init(|| site.structure.needed().any(is_nested));
+    let apart = when(is_of_gather).and_then(|()| materialize(site, change, 0));
+    when(any).and_then(|()| clamp_indices(site, change)).or(apart)
+}
+
+/// Passes an operand through a function that is not inlined.
+fn materialize(site: &Site<'_>, change: &mut Change, index: usize) -> Option<()> {
+    let (value, mut name) = (change.operands.get(index)?.clone(), format!("materialize_{}_{index}", site.id));
+    while site.structure.has_function(&name) {
+        name.push('_');
+    }
+    change.operands[index] =
+        change.add(IDENTITY, &[&value], vec![("callee", Literal::Symbol(name))], value.tensor.clone());
+    Some(())
 }
 
 /// Whether some update may read the memory that the operation writes to.
@@ -88,14 +123,6 @@ pub(super) fn overlapping_update(site: &Site<'_>, change: &mut Change) -> Option
     let read = arrays..first_update + arrays;
     let at_risk = |index: &usize| (0..arrays).any(|array| overlaps(site, array, *index).unwrap_or(true));
     let at_risk: Vec<usize> = read.filter(|index| *index < change.operands.len()).filter(at_risk).collect();
-    for index in &at_risk {
-        let (update, mut name) =
-            (change.operands[*index].clone(), format!("materialize_{}_{index}", site.id));
-        while site.structure.has_function(&name) {
-            name.push('_');
-        }
-        change.operands[*index] =
-            change.add(IDENTITY, &[&update], vec![("callee", Literal::Symbol(name))], update.tensor.clone());
-    }
-    when(!at_risk.is_empty())
+    when(!at_risk.is_empty())?;
+    at_risk.into_iter().try_for_each(|index| materialize(site, change, index))
 }

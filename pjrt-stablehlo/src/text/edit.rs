@@ -1,5 +1,6 @@
 //! Makes changes to a program's text. Every operation stays on its line, so that the compiler's errors still point there.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::Cursor;
@@ -55,9 +56,10 @@ pub(crate) fn apply<'c>(
 /// Returns a start for the names of new values that no name in the program has.
 fn unused_prefix(code: &[u8]) -> String {
     const STEM: &str = "%mended";
-    let underscores = |at: usize| code[at + STEM.len()..].iter().take_while(|byte| **byte == b'_').count();
-    let longest = memchr::memmem::find_iter(code, STEM).map(underscores).max();
-    format!("{STEM}{}", "_".repeat(longest.unwrap_or(0) + 1))
+    let digits = |at: usize| code[at + STEM.len()..].split(|byte| !byte.is_ascii_digit()).next();
+    let taken: HashSet<_> = memchr::memmem::find_iter(code, STEM).filter_map(digits).collect();
+    let free = (0..).find(|number: &usize| !taken.contains(number.to_string().as_bytes()));
+    format!("{STEM}{}_", free.unwrap_or_default())
 }
 
 fn parts<'a>(code: &'a [u8], span: &Range<usize>) -> Option<Parts<'a>> {
@@ -161,7 +163,9 @@ impl Writer<'_> {
 
     /// Writes a step in the generic form.
     fn step(&self, index: usize, step: &Step) -> Option<String> {
-        let result = match self.change.is_replaced && index + 1 == self.change.steps.len() {
+        let is_last = self.change.is_replaced && index + 1 == self.change.steps.len();
+        // A result that nothing uses need not have a name.
+        let result = match is_last && !self.parts.result.is_empty() {
             true => ir::lossy(&self.code[self.parts.result.clone()]),
             false if step.results() == 0 => return Some(String::new()),
             false => joined(index..index + step.results(), |index| format!("{}{index}", self.prefix)),

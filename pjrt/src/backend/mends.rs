@@ -32,7 +32,9 @@ pub(crate) struct Mend {
 
 pub(crate) const FAST_MIN_MAX: &str = "xla_cpu_enable_fast_min_max";
 /// Turning off `algsimp` would mend several of these, and makes scatters crash.
-const NOT_MHLO: Otherwise = Otherwise::Refuse("Give the program as StableHLO or as an HLO proto.");
+const EDITABLE: Otherwise = Otherwise::Refuse(
+    "Give the program as StableHLO or as an HLO proto, with no dynamic dimension in that operation.",
+);
 
 macro_rules! mends {
     ($($name:literal: $quirk:ident, $pattern:expr, $otherwise:expr;)*) => {
@@ -45,24 +47,25 @@ macro_rules! mends {
 
 mends! {
     "constant-folding": misfolds_constants, None, Set(PassOff("constant_folding"));
-    "constant-operands": misfolds_constants, Some(FoldableOperation), Nothing;
+    "constant-operands": misfolds_constants, Some(FoldableOperation), EDITABLE;
     "window-counts": misfolds_constants, Some(UniformWindow), Nothing;
     "nan-maximum": defaults_to_fast_min_max, None, Set(FlagOff(FAST_MIN_MAX));
     "large-maximum": is_slow_to_keep_nan, Some(LargeExtremum), Nothing;
     "nan-all-reduce": drops_nan_in_collectives, Some(CollectiveExtremum),
-        Refuse("Reduce one array at a time, or use all_gather and then reduce.");
+        Refuse("Reduce one array of static shape at a time, or use all_gather and then reduce.");
     "sort-ties": crashes_in_unstable_sort, Some(UnstableSort), Nothing;
     "handler-layouts": chooses_layouts_of_handlers, Some(HandlerCall),
         Refuse("Give the call plain arrays, and no tuple among its operands.");
-    "negative-padding": misreads_windows, Some(NegativePadding), NOT_MHLO;
-    "cropping-convolution": misreads_windows, Some(CroppingConvolution), NOT_MHLO;
-    "reversed-window": misreads_windows, Some(ReversingConvolution), NOT_MHLO;
-    "convolution-order": misreads_windows, Some(ReorderingConvolution), NOT_MHLO;
+    "negative-padding": misreads_windows, Some(NegativePadding), EDITABLE;
+    "cropping-convolution": misreads_windows, Some(CroppingConvolution), EDITABLE;
+    "reversed-window": misreads_windows, Some(ReversingConvolution), EDITABLE;
+    "convolution-order": misreads_windows, Some(ReorderingConvolution), EDITABLE;
     "select-and-scatter": misreads_windows, Some(PaddedSelectAndScatter), Set(FlagOff("xla_cpu_use_fusion_emitters"));
-    "nested-slices": merges_slices_unclamped, Some(NestedDynamicSlice), NOT_MHLO;
-    "overlapping-update": overwrites_updates, Some(OverlappingUpdate), NOT_MHLO;
+    "nested-slices": merges_slices_unclamped, Some(NestedDynamicSlice), EDITABLE;
+    "crossed-clamp": takes_bounds_as_ordered, Some(ClampBeforeMaximum), EDITABLE;
+    "overlapping-update": overwrites_updates, Some(OverlappingUpdate), EDITABLE;
     "narrow-elements": mishandles_narrow_types, Some(NarrowElement), Set(PassOff("reshape-mover"));
-    "narrow-popcnt": mishandles_narrow_types, Some(NarrowPopulationCount), NOT_MHLO;
+    "narrow-popcnt": mishandles_narrow_types, Some(NarrowPopulationCount), EDITABLE;
     "widening-product": mishandles_narrow_types, Some(WideningProduct), Nothing;
-    "boolean-arithmetic": mishandles_narrow_types, Some(BooleanArithmetic), Nothing;
+    "boolean-arithmetic": mishandles_narrow_types, Some(BooleanArithmetic), EDITABLE;
 }

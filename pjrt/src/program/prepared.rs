@@ -78,6 +78,7 @@ impl Program<'_> {
         let (summary, uses_shardy, depth) = (read.summary(), read.uses_shardy(), read.depth());
         let mut edits = Edits::default();
         edits.stablehlo_version = compiler.stablehlo_version.map(Vec::from);
+        edits.is_partitioned = summary.partitions() > 1;
         edits.patterns = wanted.iter().filter_map(|mend| mend.pattern).collect();
         edits.handlers = summary.custom_call_targets().to_vec();
         edits.handlers.retain(|target| (compiler.is_own_handler)(target));

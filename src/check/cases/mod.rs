@@ -18,7 +18,8 @@ pub const CASES: &[Case] = cases!(
     "constant-convolution" "constant-compare" "constant-order" "constant-nan" "zero-remainder"
     "unsigned-index" "unsigned-slice" "nan-maximum" "nan-all-reduce" "sort-ties" "handler-layouts"
     "padded-window" "cropped-window" "cropped-convolution" "reversed-window" "convolution-order"
-    "select-and-scatter" "nested-slices" "nested-updates" "shifted-update" "shifted-scatter"
+    "select-and-scatter" "nested-slices" "nested-updates" "nested-gathers" "crossed-clamp"
+    "shifted-update" "shifted-scatter"
     "int4-transpose" "int4-popcnt" "int4-product" "bf16-product" "boolean-add" "boolean-clamp"
 );
 

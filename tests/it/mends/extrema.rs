@@ -1,5 +1,7 @@
 //! Maxima and minima, which keep NaN however they are computed.
 
+use pjrt::array::Array;
+
 use super::*;
 
 const FLOATS: [&str; 6] = ["f32", "f64", "bf16", "f16", "f8E4M3FN", "f8E5M2"];
@@ -122,5 +124,24 @@ fn the_quick_forms_are_the_same_in_every_format() {
             ["[63.0, NaN, 61.0, 60.0]", "[1.0, 3.0, 5.0, NaN]", "[NaN, 15.0, 23.0, 31.0]"],
             "{format}"
         );
+    }
+}
+
+#[test]
+fn nan_survives_the_collectives_that_the_partitioner_adds() {
+    let client = client();
+    for (format, code) in crate::reading::formats("sharded_maxima") {
+        let executable = client.compile(code).unwrap();
+        let placement = |parameter| executable.parameter_placement(parameter).unwrap();
+        for nan in [0, 2, 4, 6] {
+            let x: Vec<f32> = (0..8).map(|at| if at == nan { f32::NAN } else { at as f32 }).collect();
+            let inputs = [
+                Array::from_slice(placement(0), [8], &x).unwrap(),
+                Array::from_slice(placement(1), [8, 1], &[0, 1, 0, 1, 0, 1, 0, 1]).unwrap(),
+            ];
+            let outputs: [Array; 2] = executable.run_arrays(inputs).unwrap().into_array().unwrap();
+            let shown = outputs.map(|each| format!("{:?}", each.to_vec::<f32>().unwrap()));
+            assert_eq!(shown, ["[NaN]", "[NaN, 7.0]"], "{format}");
+        }
     }
 }

@@ -72,8 +72,8 @@ fn windows_are_counted_once_for_all_batches_and_channels() {
 fn an_operation_keeps_its_line_however_it_is_written() {
     // The convolution is on three lines, with a comment, a location and a name like those of the new values.
     let program =
-        "func.func @main(%mended_0_0: tensor<1x3x1xf32>, %k: tensor<1x1x1xf32>) -> tensor<1x2x1xf32> {
-        %y = stablehlo.convolution(%mended_0_0, // not %k
+        "func.func @main(%mended0_1_0: tensor<1x3x1xf32>, %k: tensor<1x1x1xf32>) -> tensor<1x2x1xf32> {
+        %y = stablehlo.convolution(%mended0_1_0, // not %k
             %k) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {pad = [[-1, 0]]}
             {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x3x1xf32>,
             tensor<1x1x1xf32>) -> tensor<1x2x1xf32> loc(\"conv\")
@@ -128,6 +128,26 @@ fn what_cannot_be_mended_is_refused_with_the_remedy() {
     assert_error(
         compiled,
         ErrorKind::Unsupported,
-        &["all_reduce in @main (line 2", "nan-all-reduce", "one array at a time"],
+        &["all_reduce in @main (line 2", "nan-all-reduce", "one array of static shape at a time"],
     );
+    let program = "func.func @main(%x: tensor<4xf32>, %n: tensor<i32>) -> tensor<i32> {
+        %some = stablehlo.set_dimension_size %x, %n, dim = 0 : (tensor<4xf32>, tensor<i32>) -> tensor<?xf32, #stablehlo.bounds<4>>
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %cut = stablehlo.pad %some, %zero, low = [-1], high = [0], interior = [0]
+          : (tensor<?xf32, #stablehlo.bounds<4>>, tensor<f32>) -> tensor<?xf32, #stablehlo.bounds<3>>
+        %size = stablehlo.get_dimension_size %cut, dim = 0 : (tensor<?xf32, #stablehlo.bounds<3>>) -> tensor<i32>
+        return %size : tensor<i32> }";
+    assert_error(
+        client().compile(program),
+        ErrorKind::Unsupported,
+        &["negative-padding", "no dynamic dimension"],
+    );
+}
+
+#[test]
+fn a_result_without_a_name_is_replaced_too() {
+    let program = "func.func @main(%x: tensor<2xi1>) -> tensor<2xi1> {
+        stablehlo.add %x, %x : tensor<2xi1>
+        return %x : tensor<2xi1> }";
+    assert_contains(client().compile(program).unwrap().mends().join(" "), &["boolean-arithmetic"]);
 }
