@@ -27,7 +27,7 @@ pub use stack::StackFrame;
 /// What a parent and a helper must agree on. Raise the last number with any change to what passes between them.
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
 
-/// One kind of child, and what passes between it and its parent. Both have the same [`VERSION`], so the types are
+/// One kind of child, and what passes between it and its parent. Both have the same `VERSION`, so the types are
 /// free to change with it.
 pub trait Role {
     /// Tells it from the other kinds in its first argument.
