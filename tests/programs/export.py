@@ -133,7 +133,8 @@ def write_faulty(folder: Path) -> None:
     """Writes the programs in faulty/, and the cases of `pjrt check`, in the other formats that can hold them."""
     sources = [("faulty", source) for source in Path(__file__).with_name("faulty").glob("*.mlir")]
     sources += [("case", source) for source in (Path(__file__).parents[2] / "src/check/cases").glob("*.mlir")]
-    for prefix, source in sources:
+    # HLO numbers its modules in the order in which they are made.
+    for prefix, source in sorted(sources):
         path, text = folder / f"{prefix}_{source.stem}", source.read_text()
         if source.stem != "quantized":
             with mlir.make_ir_context():

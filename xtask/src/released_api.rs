@@ -16,6 +16,7 @@ use crate::{cargo, forget_libraries, run, scratch, workspace};
 const RELEASE: &str = "adfb730";
 /// The name of each package, and of its library.
 const LIBRARIES: [(&str, &str); 2] = [("pjrt-safe", "pjrt"), ("pjrt-safe-sys", "pjrt_sys")];
+const READER: (&str, &str) = ("pjrt-stablehlo", "pjrt_stablehlo");
 
 /// Returns a folder with the last release's files.
 pub fn unpack_release() -> Result<PathBuf> {
@@ -30,12 +31,25 @@ pub fn check() -> Result<()> {
     let released = unpack_release()?;
     let mut breaks = Vec::new();
     for library in LIBRARIES {
-        let (before, now) = (promises(&released, library)?, promises(workspace(), library)?);
+        let (before, mut now) = (promises(&released, library)?, promises(workspace(), library)?);
+        if now.contains("pub use pjrt::Sharding") {
+            now = with_sharding(now)?;
+        }
         println!("{}: {} released items", library.0, before.len());
         breaks.extend(before.difference(&now).cloned());
     }
     ensure!(breaks.is_empty(), "these items of {RELEASE} have changed or gone:\n  {}", breaks.join("\n  "));
     Ok(())
+}
+
+/// `pjrt::Sharding` is the reader's type, and rustdoc lists only the name of what comes from another crate.
+fn with_sharding(lines: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    let of_reader = promises(workspace(), READER)?;
+    let renamed = |line: String| {
+        line.replace("pjrt_stablehlo::sharding::Sharding", "pjrt::Sharding")
+            .replace("pjrt_stablehlo::Sharding", "pjrt::Sharding")
+    };
+    Ok(lines.into_iter().chain(of_reader).map(renamed).collect())
 }
 
 /// A line for each feature, each public item, and each list of members that cannot grow.
@@ -48,7 +62,9 @@ fn promises(folder: &Path, (package, library): (&str, &str)) -> Result<BTreeSet<
         // The release is unpacked inside this workspace, whose flags would be added to its own.
         .env("RUSTDOCFLAGS", "")
         .args(["rustdoc", "--quiet", "--locked", "--all-features", "--package", package])
-        .args(["-Zunstable-options", "--output-format=json"]))?;
+        .args(["-Zunstable-options", "--output-format=json"])
+        // The reader's `Sharding` is defined in a hidden module.
+        .args((package == READER.0).then_some("--document-hidden-items")))?;
     let index = serde_json::from_slice::<Json>(&std::fs::read(&path)?)?["index"].take();
 
     // Blanket implementations follow from the others, and change with the dependencies.
