@@ -64,7 +64,7 @@ fn promises(folder: &Path, (package, library): (&str, &str)) -> Result<BTreeSet<
         .args(["rustdoc", "--quiet", "--locked", "--all-features", "--package", package])
         .args(["-Zunstable-options", "--output-format=json"])
         // The reader's `Sharding` is defined in a hidden module.
-        .args((package == READER.0).then_some("--document-hidden-items")))?;
+        .args((package == READER.0).then_some(["--", "--document-hidden-items"]).into_iter().flatten()))?;
     let index = serde_json::from_slice::<Json>(&std::fs::read(&path)?)?["index"].take();
 
     // Blanket implementations follow from the others, and change with the dependencies.
