@@ -58,7 +58,8 @@ pub fn program(data: &[u8]) {
             assert!(!str::from_utf8(prepared.code()).unwrap().contains(['\0', '\r']));
         }
         let rewritten = Program::from(prepared.code());
-        if original.summary().is_ok() {
+        // The reader passes over some invalid text, which an edit may leave unreadable. A plugin refuses both.
+        if original.summary().is_ok() && (prepared.format != Format::Text || rewritten.summary().is_ok()) {
             let summary = &prepared.summary;
             let again = rewritten.prepare(&Compiler { without_mends: &["all".into()], ..COMPILER }).unwrap();
             let shown = |summary: &Summary| {
