@@ -122,6 +122,23 @@ impl Change {
         }
     }
 
+    /// Adds a `slice` with these starts, limits and strides.
+    pub fn slice(&mut self, value: &Value, bounds: [Vec<i64>; 3], result: Tensor) -> Value {
+        let attributes =
+            ["start_indices", "limit_indices", "strides"].into_iter().zip(bounds.map(Literal::Integers));
+        self.add("slice", &[value], attributes.collect(), result)
+    }
+
+    /// Adds a `broadcast_in_dim` that puts the value's dimensions at these axes of the result.
+    pub fn broadcast(&mut self, value: &Value, axes: Vec<i64>, result: Tensor) -> Value {
+        self.add(
+            "broadcast_in_dim",
+            &[value],
+            vec![("broadcast_dimensions", Literal::Integers(axes))],
+            result,
+        )
+    }
+
     /// Adds a constant whose elements are all this number.
     pub fn constant(&mut self, number: i64, tensor: Tensor) -> Value {
         self.add("constant", &[], vec![("value", Literal::Splat(number, tensor.clone()))], tensor)

@@ -1,7 +1,7 @@
 //! Patterns of particular element types.
 
 use super::{Site, has_static_operands, when};
-use crate::edit::{Change, Literal, Value};
+use crate::edit::{Change, Value};
 use crate::ir::Type;
 use crate::{ElementType, types};
 
@@ -43,10 +43,7 @@ fn split_clamp(change: &mut Change, [raise, lower]: [&'static str; 2]) -> Option
         (change.results.first()?.clone(), <[Value; 3]>::try_from(change.operands.clone()).ok()?);
     let [least, most] = [least, most].map(|bound| match bound.tensor == result {
         true => bound,
-        false => {
-            let dimensions = vec![("broadcast_dimensions", Literal::Integers(Vec::new()))];
-            change.add("broadcast_in_dim", &[&bound], dimensions, result.clone())
-        }
+        false => change.broadcast(&bound, Vec::new(), result.clone()),
     });
     let value = super::folding::hidden(change, &value);
     let raised = change.elementwise(raise, &[&value, &least]);

@@ -125,24 +125,13 @@ fn over_slices(
         .map(|[low, high]| Padding { low: *low, high: *high, interior: 0 })
         .collect();
     let padded = pad_and_slice(change, &array, Some(&initial), &padding)?;
-    let mut best = change.add(
-        "broadcast_in_dim",
-        &[&initial],
-        vec![("broadcast_dimensions", Literal::Integers(Vec::new()))],
-        result.clone(),
-    );
+    let mut best = change.broadcast(&initial, Vec::new(), result.clone());
     best = super::folding::hidden(change, &best);
     let window: Vec<usize> = window.iter().map(|size| *size as usize).collect();
     for place in 0..window.iter().product() {
         let starts: Vec<i64> = unravel(place, &window).into_iter().map(|start| start as i64).collect();
         let limits = starts.iter().zip(&spans).map(|(start, span)| start + span).collect();
-        let bounds = [("start_indices", starts), ("limit_indices", limits), ("strides", strides.to_vec())];
-        let slice = change.add(
-            "slice",
-            &[&padded],
-            bounds.map(|(key, list)| (key, Literal::Integers(list))).into(),
-            result.clone(),
-        );
+        let slice = change.slice(&padded, [starts, limits, strides.to_vec()], result.clone());
         best = change.elementwise(combiner, &[&best, &slice]);
     }
     change.is_replaced = true;

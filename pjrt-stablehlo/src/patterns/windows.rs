@@ -95,14 +95,9 @@ pub(super) fn pad_and_slice(
         amounts,
         value.tensor.with_dims(extents.iter().map(|(size, _)| *size)),
     );
-    let edges = |side: usize| Literal::Integers(extents.iter().map(|(_, kept)| kept[side]).collect());
-    let bounds = vec![
-        ("start_indices", edges(0)),
-        ("limit_indices", edges(1)),
-        ("strides", Literal::Integers(vec![1; padding.len()])),
-    ];
+    let edges = |side: usize| extents.iter().map(|(_, kept)| kept[side]).collect();
     let kept = value.tensor.with_dims(extents.iter().map(|(_, [start, limit])| (limit - start) as usize));
-    Some(change.add("slice", &[&padded], bounds, kept))
+    Some(change.slice(&padded, [edges(0), edges(1), vec![1; padding.len()]], kept))
 }
 
 fn leave_unpadded(change: &mut Change, dilations: &'static str, rank: usize) {
@@ -160,14 +155,7 @@ pub(super) fn uniform_sum(site: &Site<'_>, change: &mut Change) -> Option<()> {
             .with_dims(dims.iter().zip(&is_repeated).map(|(size, repeats)| if *repeats { 1 } else { *size }))
     };
     let limits = once(dims).dims().iter().map(|size| *size as i64).collect();
-    let bounds =
-        [("start_indices", vec![0; dims.len()]), ("limit_indices", limits), ("strides", vec![1; dims.len()])];
-    let part = change.add(
-        "slice",
-        &[array],
-        bounds.map(|(key, list)| (key, Literal::Integers(list))).into(),
-        once(dims),
-    );
+    let part = change.slice(array, [vec![0; dims.len()], limits, vec![1; dims.len()]], once(dims));
     let sums = change.add("reduce_window", &[&part, initial], window.attributes(), once(result.dims()));
     change.combine_by(combiner);
     // HLO's broadcast only adds dimensions.
@@ -178,8 +166,7 @@ pub(super) fn uniform_sum(site: &Site<'_>, change: &mut Change) -> Option<()> {
         Vec::new(),
         result.with_dims(kept.iter().map(|axis| result.dims()[*axis])),
     );
-    let axes = Literal::Integers(kept.into_iter().map(|axis| axis as i64).collect());
-    change.add("broadcast_in_dim", &[&sums], vec![("broadcast_dimensions", axes)], result.clone());
+    change.broadcast(&sums, kept.into_iter().map(|axis| axis as i64).collect(), result.clone());
     change.is_replaced = true;
     Some(())
 }
