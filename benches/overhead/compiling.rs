@@ -1,4 +1,4 @@
-//! The rows about what comes before the compiler: reading a program, and sending it to a helper.
+//! The rows about what comes before the compiler: reading a program, mending it, and sending it to a helper.
 
 use pjrt::{Client, CompileOptions, Isolation, Program};
 
@@ -28,18 +28,18 @@ pub fn rows(client: &Client) -> Vec<Row<'_>> {
         name,
         sides: Box::new(move || vec![read(program(size), 1), read(program(size / 10), 10)]),
     };
-    let isolating = |name, text: &'static str| {
-        let isolated = CompileOptions::new().isolate_compiler(Isolation::new());
-        Row {
-            name,
-            sides: Box::new(move || {
-                [isolated.clone(), CompileOptions::new()].map(|options| compile(text, options)).into()
-            }),
-        }
+    let comparing = |name, text: &'static str, both: [CompileOptions; 2]| Row {
+        name,
+        sides: Box::new(move || both.clone().map(|options| compile(text, options)).into()),
     };
+    let plain = CompileOptions::new;
+    let mending = |name, text| comparing(name, text, [plain(), plain().without_mend("all")]);
+    let isolating = |name, text| comparing(name, text, [plain().isolate_compiler(Isolation::new()), plain()]);
     vec![
         reading("read_gpt2_prefill", PREFILL),
         reading("read_gpt2_step", STEP),
+        mending("mended_gpt2_prefill", PREFILL),
+        mending("mended_gpt2_step", STEP),
         scaling("read_200mb_of_constants", constants, 200),
         scaling("read_800000_shardings", shardings, 800_000),
         isolating("isolated_scalar", programs::SCALAR_ADD),

@@ -1,4 +1,4 @@
-//! Decodes the attributes that list integers.
+//! Decodes the attributes that list numbers.
 
 use crate::ir::{Attribute, Elements, Module, Type};
 use crate::text::{Cursor, hex_byte};
@@ -58,4 +58,40 @@ pub(crate) fn integers(module: &Module<'_>, attribute: &Attribute<'_>) -> Option
         [one] if count <= MAX_COPIES => Some(vec![one; count]),
         _ => (listed.len() == count).then_some(listed),
     }
+}
+
+/// Returns the finite elements of a table of floats that have two zeros, one by one. One element may stand for all.
+pub(crate) fn floats<'m>(
+    module: &Module<'_>,
+    attribute: &'m Attribute<'_>,
+) -> Option<Box<dyn Iterator<Item = Option<f64>> + 'm>> {
+    let Attribute::Dense(table, elements) = attribute else { return None };
+    let Type::Element(element) = *types::element(module, *table) else { return None };
+    let (width, fraction_bits) = (element.bits() / 8, element.fraction_bits()?);
+    let decode = move |bits: u64| {
+        let exponent_bits = 8 * width as u32 - 1 - fraction_bits;
+        let (one, bias) = (1 << fraction_bits, (1 << (exponent_bits - 1)) - 1);
+        let exponent = (bits >> fraction_bits) as i32 & ((1 << exponent_bits) - 1);
+        let significand = (bits % one + if exponent == 0 { 0 } else { one }) as f64 / one as f64;
+        let sign = if bits >> (8 * width - 1) == 0 { 1.0 } else { -1.0 };
+        sign * significand * 2.0_f64.powi(exponent.max(1) - bias)
+    };
+    let join = |bits: u64, byte: u8| bits << 8 | u64::from(byte);
+    Some(match *elements {
+        Elements::LittleEndian(bytes) => {
+            Box::new(bytes.chunks(width).map(move |each| Some(decode(each.iter().rev().copied().fold(0, join)))))
+        }
+        Elements::Text(text) => match text.trim_ascii().strip_prefix(b"\"0x") {
+            Some(digits) => Box::new(digits.as_chunks().0.chunks(width).map(move |each| {
+                each.iter().rev().try_fold(0, |bits, pair| Some(join(bits, hex_byte(*pair)?))).map(decode)
+            })),
+            None => Box::new(text.split(|byte| *byte == b',').map(move |item| {
+                let item = str::from_utf8(item).ok()?.trim_matches(|c: char| c.is_whitespace() || "[]".contains(c));
+                match item.strip_prefix("0x") {
+                    Some(digits) => u64::from_str_radix(digits, 16).ok().map(decode),
+                    None => item.parse().ok(),
+                }
+            })),
+        },
+    })
 }

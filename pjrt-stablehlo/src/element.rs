@@ -93,6 +93,20 @@ impl ElementType {
         self.spelling().mlir.starts_with(['f', 'b'])
     }
 
+    /// Returns the bits after the point, for a float of whole bytes that has IEEE's bias and a negative zero.
+    pub(crate) fn fraction_bits(self) -> Option<u32> {
+        Some(match self {
+            Self::F8E5M2 => 2,
+            Self::F8E4M3 | Self::F8E4M3FN => 3,
+            Self::F8E3M4 => 4,
+            Self::BF16 => 7,
+            Self::F16 => 10,
+            Self::F32 => 23,
+            Self::F64 => 52,
+            _ => return None,
+        })
+    }
+
     pub(crate) fn is_signed_integer(self) -> bool {
         self != Self::Pred && self.spelling().mlir.starts_with(['i', 's'])
     }

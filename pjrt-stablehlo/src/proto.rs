@@ -48,6 +48,12 @@ pub fn opcode(instruction: &[u8]) -> &[u8] {
     embedded(instruction, 2).last().unwrap_or_default()
 }
 
+/// The list that follows the shape in an `HloInstructionProto`'s literal. That of floats has their bytes.
+pub(crate) fn literal_data(instruction: &[u8]) -> Option<&[u8]> {
+    let literal = embedded(instruction, 8).last()?;
+    embedded(literal, fields(literal).find(|(tag, _)| *tag != 1)?.0).last()
+}
+
 pub fn is_collective(opcode: &[u8]) -> bool {
     [&b"all-"[..], b"collective-", b"ragged-all-", b"reduce-scatter"]
         .iter()

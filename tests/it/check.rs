@@ -65,7 +65,7 @@ fn the_cpu_plugin_ignores_the_host_layout() {
          size.older-client size.older-options"
     );
     assert_eq!(with(&report, "skipped"), "topology.compile topology.code-size serialization.topology");
-    assert_eq!((&report["counts"]["pass"], of_compiler.len()), (&json!(77), 30));
+    assert_eq!((&report["counts"]["pass"], of_compiler.len()), (&json!(77), 32));
 }
 
 #[test]

@@ -32,7 +32,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float32]
 NOT_HLO = {"dense_resource", "index_attribute", "quantized"}
 # jaxlib itself folds these wrongly, or crashes, as it converts them.
-NOT_HLO |= {"boolean-add", "boolean-clamp", "constant-order"}
+NOT_HLO |= {"added-zero", "boolean-add", "boolean-clamp", "constant-order"}
 NOT_HLO |= {"unsigned-index", "unsigned-slice", "zero-remainder"}
 
 

@@ -54,6 +54,7 @@ fn layouts(dialect: &[u8], name: &[u8]) -> &'static [&'static str] {
         (b"vhlo", _) => match name {
             b"func_v1" => &["arg_attrs function_type res_attrs sym_name sym_visibility"],
             b"call_v1" => &["callee"],
+            b"constant_v1" => &["value"],
             b"all_gather_v1" | b"all_gather_v2" => {
                 &["all_gather_dim channel_id replica_groups use_global_device_ids"]
             }

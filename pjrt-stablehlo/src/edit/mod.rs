@@ -114,6 +114,15 @@ impl Change {
         self.add(name, operands, Vec::new(), operands[operands.len() - 1].tensor.clone())
     }
 
+    /// Adds a `compare` in a direction such as `EQ`.
+    pub fn compare_floats(&mut self, direction: &'static str, left: &Value, right: &Value) -> Value {
+        let attributes = vec![
+            ("comparison_direction", Literal::Enum("comparison_direction", direction)),
+            ("compare_type", Literal::Enum("comparison_type", "FLOAT")),
+        ];
+        self.add("compare", &[left, right], attributes, left.tensor.with_element_type(ElementType::Pred))
+    }
+
     /// Adds a `convert` or a `bitcast_convert`, unless the value has that type.
     pub fn cast(&mut self, name: &'static str, value: &Value, element_type: ElementType) -> Value {
         match value.tensor.element_type() == element_type {

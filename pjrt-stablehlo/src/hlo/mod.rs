@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::ElementType;
 use crate::ir::{
-    Attribute, AttributeId, Definition, Iota, Kind, Module, Operation, OperationId, Place, Type, TypeId,
+    Attribute, AttributeId, Definition, Elements, Iota, Kind, Module, Operation, OperationId, Place, Type, TypeId,
     ValueId,
 };
 use crate::proto::{self, Computation, Instruction};
@@ -42,7 +42,7 @@ pub(crate) fn is_hlo(bytes: &[u8]) -> bool {
 /// Also returns whether some instruction's id needs 64 bits.
 pub(crate) fn read(code: &[u8]) -> (Module<'_>, bool) {
     let body = proto::ModuleBody::decode(code).unwrap_or_default();
-    let mut opcodes = proto::instructions(code).map(proto::opcode);
+    let mut encoded = proto::instructions(code);
     let mut module = Module { is_complete: !body.computations.is_empty(), ..Module::default() };
     // XLA keeps these as frontend attributes and in targets, which any instruction may have.
     let has = |needle| memchr::memmem::find(code, needle).is_some();
@@ -65,8 +65,11 @@ pub(crate) fn read(code: &[u8]) -> (Module<'_>, bool) {
         module.operations.push(Operation { kind: Kind::Function, parent: Some(0), ..Operation::default() });
         module.attach(function, "sym_name", Attribute::String(name(computation).into()));
         let mut values = HashMap::new();
-        for (instruction, opcode) in computation.instructions.iter().zip(&mut opcodes) {
-            let id = add_instruction(&mut module, function, opcode, instruction, &values, &names);
+        for (instruction, bytes) in computation.instructions.iter().zip(&mut encoded) {
+            let id = add_instruction(&mut module, function, proto::opcode(bytes), instruction, &values, &names);
+            if let Some((table, data)) = module.operations[id].result_types.first().zip(proto::literal_data(bytes)) {
+                module.attach(id, "value", Attribute::Dense(*table, Elements::LittleEndian(data)));
+            }
             // Some versions give an operand only the low half of its id.
             values.insert(instruction.id as u32, module.add_value(Definition::Result(id)));
         }

@@ -47,7 +47,7 @@ impl Instruction {
             ("comparison_direction", Literal::Enum(_, case)) => self.comparison_direction = (*case).into(),
             ("channel_handle", Literal::Channel(channel)) => self.channel = *channel,
             ("use_global_device_ids", _) => self.uses_global_ids = true,
-            ("scatter_dimension", Literal::Integer(axis)) => self.dimensions = vec![*axis],
+            ("scatter_dimension" | "iota_dimension", Literal::Integer(axis)) => self.dimensions = vec![*axis],
             ("dimension_numbers", Literal::ConvolutionDimensions(all)) => {
                 self.convolution = Some(proto::ConvolutionDimensions::at(all))
             }

@@ -50,16 +50,7 @@ fn on_keys(
         let of_numbers = flip(change, &bits);
         let of_nan =
             change.constant(if combiner == "maximum" { highest } else { -highest }, bits.tensor.clone());
-        let unequal = vec![
-            ("comparison_direction", Literal::Enum("comparison_direction", "NE")),
-            ("compare_type", Literal::Enum("comparison_type", "FLOAT")),
-        ];
-        let is_nan = change.add(
-            "compare",
-            &[&floats, &floats],
-            unequal,
-            floats.tensor.with_element_type(ElementType::Pred),
-        );
+        let is_nan = change.compare_floats("NE", &floats, &floats);
         keys.push(change.elementwise("select", &[&is_nan, &of_nan, &of_numbers]));
     }
     let keys: Vec<_> = keys.iter().flat_map(|key| vec![key; copies]).collect();

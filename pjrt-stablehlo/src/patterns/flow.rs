@@ -1,6 +1,6 @@
 //! What values may be computed from, once a compiler has inlined calls and simplified loops.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Definition, Kind, Module, OperationId, ValueId};
@@ -21,6 +21,8 @@ pub(super) struct Flow<'s> {
     structure: &'s Structure<'s>,
     links: OnceCell<Links>,
     visits_left: Cell<usize>,
+    /// The answers of [`Self::has_one_reader`] so far.
+    with_one_reader: RefCell<HashMap<Node, bool>>,
     /// For each operation, whether no simplification can make its result a constant.
     pub varies: OnceCell<Vec<bool>>,
     pub has_nested_slice: OnceCell<bool>,
@@ -39,6 +41,14 @@ struct Links {
     calls: HashMap<OperationId, Vec<OperationId>>,
     /// For each argument, its index among those of its operation's blocks.
     positions: HashMap<ValueId, usize>,
+    /// How many operands each node is.
+    uses: HashMap<Node, usize>,
+}
+
+impl Node {
+    fn of(module: &Module<'_>, value: ValueId) -> Self {
+        module.source(value).map_or(Self::Argument(value), Self::Result)
+    }
 }
 
 impl Links {
@@ -49,6 +59,9 @@ impl Links {
                 operation.parent.filter(|_| !operation.has_results && !operation.operands.is_empty())
             {
                 links.terminators.entry(parent).or_default().push(id);
+            }
+            for value in &operation.operands {
+                *links.uses.entry(Node::of(module, *value)).or_default() += 1;
             }
         }
         for call in structure.functions.iter().flat_map(|function| &function.calls) {
@@ -76,6 +89,7 @@ impl<'s> Flow<'s> {
             structure,
             links,
             visits_left,
+            with_one_reader: RefCell::default(),
             varies,
             has_nested_slice,
             has_maximum,
@@ -93,11 +107,15 @@ impl<'s> Flow<'s> {
         let (module, operation) = (self.module(), &self.module().operations[id]);
         let value = *operation.operands.get(index)?;
         let count = operation.operand_type(index).and_then(|each| types::element_count(module, each));
-        Some((module.source(value).map_or(Node::Argument(value), Node::Result), count))
+        Some((Node::of(module, value), count))
+    }
+
+    fn links(&self) -> &Links {
+        self.links.get_or_init(|| Links::of(self.structure))
     }
 
     fn sources(&self, node: Node) -> Vec<(Node, Option<u64>)> {
-        let (module, links) = (self.module(), self.links.get_or_init(|| Links::of(self.structure)));
+        let (module, links) = (self.module(), self.links());
         let listed =
             |table: &'_ HashMap<_, Vec<OperationId>>, id| table.get(&id).cloned().unwrap_or_default();
         let operands = |id: OperationId| {
@@ -132,18 +150,56 @@ impl<'s> Flow<'s> {
         }
     }
 
+    /// Returns the sources that have `count` elements, or all if that is not given. Each counts as a visit.
+    fn visit(&self, node: Node, count: Option<u64>) -> Option<impl Iterator<Item = Node>> {
+        let left = self.visits_left.get().checked_sub(1)?;
+        let sources = self.sources(node);
+        self.visits_left.set(left.saturating_sub(sources.len()));
+        let fits = move |own: Option<u64>| count.is_none() || own.is_none() || own == count;
+        Some(sources.into_iter().filter_map(move |(source, own)| fits(own).then_some(source)))
+    }
+
     /// Returns a node and all that it may be computed from, by way of values with `count` elements if that is given.
     /// It is `None` once the searches have gone on for too long.
     pub fn ancestors(&self, start: Node, count: Option<u64>) -> Option<HashSet<Node>> {
         let (mut found, mut unvisited) = (HashSet::from([start]), vec![start]);
         while let Some(node) = unvisited.pop() {
-            self.visits_left.set(self.visits_left.get().checked_sub(1)?);
-            let sources = self.sources(node);
-            self.visits_left.set(self.visits_left.get().saturating_sub(sources.len()));
-            let fitting =
-                sources.into_iter().filter(|(_, own)| count.is_none() || own.is_none() || *own == count);
-            unvisited.extend(fitting.map(|(source, _)| source).filter(|source| found.insert(*source)));
+            unvisited.extend(self.visit(node, count)?.filter(|source| found.insert(*source)));
         }
         Some(found)
+    }
+
+    /// Returns the name of the operation that builds an array of `count` elements from others, unless it is a broadcast.
+    /// A compiler may merge two that build alike.
+    pub fn builder(&self, node: Node, count: Option<u64>) -> Option<&[u8]> {
+        let (module, Node::Result(id)) = (self.module(), node) else { return None };
+        let operation = &module.operations[id];
+        let has_size = |each: &usize| types::element_count(module, *each) == count;
+        let builds =
+            operation.result_types.iter().any(has_size) && !operation.operand_types.iter().any(has_size);
+        (builds && !operation.operand_types.is_empty() && !operation.is("broadcast_in_dim"))
+            .then_some(operation.name)
+    }
+
+    /// Returns whether an array and its [ancestors](Self::ancestors) of that size are each used once, as a key-value cache is.
+    /// Then nothing but the array's user reads their memory. A chain of updates takes linear time.
+    pub fn has_one_reader(&self, start: Node, count: Option<u64>) -> bool {
+        let mut known = self.with_one_reader.borrow_mut();
+        let (mut found, mut unvisited) = (HashSet::from([start]), vec![start]);
+        while let Some(node) = unvisited.pop() {
+            let is_private = || self.links().uses.get(&node) == Some(&1) && self.builder(node, count).is_none();
+            let sources = match known.get(&node) {
+                Some(true) => continue,
+                None if is_private() => self.visit(node, count),
+                _ => None,
+            };
+            let Some(sources) = sources else {
+                known.insert(start, false);
+                return false;
+            };
+            unvisited.extend(sources.filter(|source| found.insert(*source)));
+        }
+        known.extend(found.into_iter().map(|node| (node, true)));
+        true
     }
 }

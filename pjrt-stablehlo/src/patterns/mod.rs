@@ -7,6 +7,7 @@ mod folding;
 mod handlers;
 mod slices;
 mod windows;
+mod zeros;
 
 pub use handlers::LAYOUTS_ATTRIBUTE;
 
@@ -73,6 +74,8 @@ patterns! {
     /// A `reduce_window` that sums a broadcast float, as average pooling does to count. It is done once for all the
     /// dimensions that the window leaves alone.
     UniformWindow = windows::uniform_sum,
+    /// A sum of floats with a constant zero, or a constant that counts up from a negative zero. The sign is computed.
+    SignedZero = zeros::signed_zero,
     /// An operation whose operands may all be constants, and whose result depends on a sign, on NaN or on a divisor
     /// of zero. An operand passes through a `reverse` of no dimensions.
     FoldableOperation = folding::foldable,

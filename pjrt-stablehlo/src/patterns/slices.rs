@@ -95,17 +95,11 @@ fn materialize(site: &Site<'_>, change: &mut Change, index: usize) -> Option<()>
 fn overlaps(site: &Site<'_>, array: usize, update: usize) -> Option<bool> {
     let ((array, count), (update, _)) =
         (site.flow.operand(site.id, array)?, site.flow.operand(site.id, update)?);
+    if site.flow.has_one_reader(array, count) {
+        return Some(false);
+    }
     let (same_memory, read) = (site.flow.ancestors(array, count)?, site.flow.ancestors(update, None)?);
-    // Two operations that build an array alike from smaller ones may be merged.
-    let builder = |node: &Node| {
-        let Node::Result(id) = *node else { return None };
-        let operation = &site.module.operations[id];
-        let has_size = |each: &usize| types::element_count(site.module, *each) == count;
-        let builds =
-            operation.result_types.iter().any(has_size) && !operation.operand_types.iter().any(has_size);
-        (builds && !operation.operand_types.is_empty() && !operation.is("broadcast_in_dim"))
-            .then_some(operation.name)
-    };
+    let builder = |node: &Node| site.flow.builder(*node, count);
     let builders: HashSet<_> = same_memory.iter().filter_map(builder).collect();
     Some(
         !same_memory.is_disjoint(&read)

@@ -353,12 +353,11 @@ impl<'a> Reader<'a> {
             b"dense" | b"dense_resource" => {
                 self.cursor = before;
                 let value = self.attribute_value()?;
-                match (self.level.current, value) {
-                    (Some(constant), Attribute::Dense(shaped, _)) => {
-                        self.module.operations[constant].result_types.push(shaped)
+                if let Some(constant) = self.level.current {
+                    if let Attribute::Dense(shaped, _) = value {
+                        self.module.operations[constant].result_types.push(shaped);
                     }
-                    (Some(constant), value) => self.module.attach(constant, "value", value),
-                    _ => {}
+                    self.module.attach(constant, "value", value);
                 }
             }
             _ if names_operation => {

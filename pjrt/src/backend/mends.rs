@@ -63,6 +63,7 @@ mends! {
     "select-and-scatter": misreads_windows, Some(PaddedSelectAndScatter), Set(FlagOff("xla_cpu_use_fusion_emitters"));
     "nested-slices": merges_slices_unclamped, Some(NestedDynamicSlice), EDITABLE;
     "crossed-clamp": takes_bounds_as_ordered, Some(ClampBeforeMaximum), EDITABLE;
+    "signed-zero": mistakes_zeros, Some(SignedZero), Nothing;
     "overlapping-update": overwrites_updates, Some(OverlappingUpdate), EDITABLE;
     "narrow-elements": mishandles_narrow_types, Some(NarrowElement), Set(PassOff("reshape-mover"));
     "narrow-popcnt": mishandles_narrow_types, Some(NarrowPopulationCount), EDITABLE;

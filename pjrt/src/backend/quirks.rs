@@ -112,6 +112,8 @@ quirks! { |plugin|
     merges_slices_unclamped: plugin.cpu,
     /// The plugin drops the maximum of a clamp and its lower bound, although the bounds may cross. Seen on the CPU plugin.
     takes_bounds_as_ordered: plugin.cpu,
+    /// The plugin drops a sum with zero, and takes `[-0, 1, 2]` for an `iota`. Seen on the CPU plugin.
+    mistakes_zeros: plugin.cpu,
     /// The plugin fuses an update in place with the reading of the elements that it overwrites. Seen on the CPU plugin.
     overwrites_updates: plugin.cpu,
     /// The plugin miscomputes, refuses or crashes on some operations of booleans, 4-bit integers and `bf16`. Seen on the CPU plugin.

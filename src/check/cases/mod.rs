@@ -19,7 +19,7 @@ pub const CASES: &[Case] = cases!(
     "unsigned-index" "unsigned-slice" "nan-maximum" "nan-all-reduce" "sort-ties" "handler-layouts"
     "padded-window" "cropped-window" "cropped-convolution" "reversed-window" "convolution-order"
     "select-and-scatter" "nested-slices" "nested-updates" "nested-gathers" "crossed-clamp"
-    "shifted-update" "shifted-scatter"
+    "shifted-update" "shifted-scatter" "added-zero" "counting-constant"
     "int4-transpose" "int4-popcnt" "int4-product" "bf16-product" "boolean-add" "boolean-clamp"
 );
 

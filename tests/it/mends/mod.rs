@@ -117,6 +117,26 @@ fn an_update_is_traced_through_calls() {
 }
 
 #[test]
+fn updates_of_an_array_that_nothing_else_reads_are_left_as_they_are() {
+    let update = |index: usize| {
+        format!(
+            "%x{} = stablehlo.dynamic_update_slice %x{index}, %part, %at : (tensor<9xf32>, tensor<2xf32>, tensor<i32>) -> tensor<9xf32>\n",
+            index + 1
+        )
+    };
+    let chain = format!(
+        "func.func @main(%x0: tensor<9xf32>, %part: tensor<2xf32>, %at: tensor<i32>) -> tensor<9xf32> {{
+        {} return %x300 : tensor<9xf32> }}",
+        (0..300).map(update).collect::<String>()
+    );
+    let layers = include_str!("../../../examples/gpt2/programs/step.mlir");
+    for program in [&chain, layers] {
+        let mends = client().compile(program).unwrap().mends().join(" ");
+        assert!(!mends.contains("overlapping-update"), "{mends}");
+    }
+}
+
+#[test]
 fn what_cannot_be_mended_is_refused_with_the_remedy() {
     let program = r#"func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
         %y:2 = "stablehlo.all_reduce"(%x, %x) ({ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
