@@ -39,7 +39,8 @@ def on_dictionary(function: Callable[..., Any]) -> Callable[[dict[str, Any]], An
 def linear_algebra(generator: np.random.Generator) -> Iterator[Row]:
     jax.config.update("jax_enable_x64", True)
     for name, function in FUNCTIONS.items():
-        for size, dims in [("512", (512, 512)), ("1000x8", (1000, 8, 8))]:
+        for dims in [(512, 512), (8, 192, 192), (16, 112, 112), (64, 48, 48), (256, 20, 20), (1000, 8, 8)]:
+            size = "x".join(map(str, dims[:-1]))
             for short, dtype in [("f32", np.float32), ("f64", np.float64)]:
                 a = (generator.standard_normal(dims) + 2 * dims[-1] ** 0.5 * np.eye(dims[-1])).astype(dtype)
                 yield f"{name}_{size}_{short}", function, [a, generator.standard_normal((*dims[:-1], 1)).astype(dtype)]

@@ -118,7 +118,8 @@ fn borrowed(dims: &[(String, usize)]) -> Vec<(&str, usize)> {
 
 fn not_an_export(program: &Path, flags: &str) -> String {
     format!(
-        "{} is not a file that jax.export saved\nLeave out {flags}, or save jax.export.export(jax.jit(f))(*args).serialize().",
+        "{} is not a file that jax.export saved\nLeave out {flags}, or save jax.export.export(jax.jit(f))(*args).serialize(). \
+         For a model from ONNX or PyTorch, see docs/onnx-and-pytorch.md.",
         program.display()
     )
 }

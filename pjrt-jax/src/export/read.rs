@@ -24,7 +24,8 @@ pub const SAVE: &str =
 pub fn contents(bytes: Vec<u8>, path: Option<PathBuf>) -> Result<Contents> {
     if !Export::is_export(&bytes) {
         let what = if bytes.is_empty() { "empty" } else { "not a file that jax.export saved" };
-        return Err(crate::invalid(format!("it is {what}")).advise(SAVE));
+        let advice = format!("{SAVE} For a model from ONNX or PyTorch, see docs/onnx-and-pytorch.md.");
+        return Err(crate::invalid(format!("it is {what}")).advise(advice));
     }
     let damaged = |problem: String| match schema::root::<Version<'_>>(&bytes)
         .map(Version::serialization_version)

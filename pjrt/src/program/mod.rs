@@ -89,6 +89,8 @@ impl Program<'_> {
     fn decode(&self) -> Result<(Format, Cow<'_, [u8]>)> {
         const EXPORT: &str = "Give StableHLO. From JAX, save jax.export.export(jax.jit(f))(x).serialize(), \
              which `pjrt run` and the crate pjrt-safe-jax open.";
+        const RECIPES: &str = "PJRT compiles StableHLO. Turn the model into a file of jax.export's, by a recipe in \
+             docs/onnx-and-pytorch.md.";
         let refuse = |problem: &str, advice: &str| {
             Err(Error::invalid(format!("the program {problem}")).advise(advice))
         };
@@ -103,9 +105,10 @@ impl Program<'_> {
             return Ok((binary, bytes.into()));
         }
         if is_onnx(bytes) {
-            let advice = "PJRT compiles StableHLO. Turn the model into a JAX function, as jaxonnxruntime does, \
-                 and save that with jax.export.";
-            return refuse("is an ONNX model", advice);
+            return refuse("is an ONNX model", RECIPES);
+        }
+        if let [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] = bytes {
+            return refuse("is a zip archive or a pickle, as PyTorch saves them", RECIPES);
         }
         let Some(text) = crate::text::decode(bytes).filter(|text| !text.contains('\0')) else {
             return refuse("is not UTF-8 text, StableHLO bytecode or an HLO proto", EXPORT);

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use pjrt::{CompileOptions, ErrorKind};
 
 use super::{child_with_lapack, client, export, model, with_lapack};
-use crate::support::{Child, assert_error, run};
+use crate::support::{Child, MB, assert_error, run, with_spare_memory};
 
 /// Each real kernel's name, operands, results and attributes, for a batch of 2 and the dimensions m, n and k.
 /// `S` is its type and `C` the complex one, and `k` is the lesser of m and n unless it is drawn too.
@@ -164,6 +164,75 @@ fn many_threads_with_small_stacks_share_lapack() {
                 std::thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, work).unwrap();
             }
         });
+    });
+}
+
+#[test]
+fn lapack_without_memory_is_an_error_and_works_once_there_is_some() {
+    with_lapack(|| {
+        // SAFETY: it takes only a number. It turns a hang into a failure.
+        unsafe { libc::alarm(120) };
+        let client = client();
+        let load = |spare: &u64| match with_spare_memory(spare * MB, pjrt_jax::load_lapack) {
+            Ok(_) => true,
+            refused => (assert_error(refused, ErrorKind::OutOfMemory, &["LAPACK needs", "ulimit"]), false).1,
+        };
+        assert!((10..).step_by(10).find(load).unwrap() > 60);
+
+        let model = pjrt_jax::Model::new(&client, &export("large_solve")).unwrap();
+        let twice: Vec<f32> = (0..300 * 300).map(|at| if at % 301 == 0 { 2.0 } else { 0.0 }).collect();
+        let twice = client.buffer(&twice, [300, 300]).unwrap();
+        // The plugin's threads get their heaps first.
+        client.compile(crate::programs::fixture("matmul.mlirbc")).unwrap();
+        let solve = || model.call([&twice])?[0].to_scalar::<f32>();
+        let (start, mut solved) = (std::sync::Barrier::new(5), Vec::new());
+        for spare in [6, 12, 20, 30, 50, 80, 200, 2000] {
+            let outcomes = std::thread::scope(|scope| {
+                let wait_and_solve = || (drop(vec![0_u8; 64]), start.wait(), start.wait(), solve()).3;
+                let threads = [(); 4].map(|()| scope.spawn(wait_and_solve));
+                start.wait();
+                with_spare_memory(spare * MB, || (start.wait(), threads.map(|each| each.join().unwrap())).1)
+            });
+            solved.push(outcomes.iter().filter(|outcome| outcome.is_ok()).count());
+            for outcome in outcomes {
+                match outcome {
+                    Ok(sum) => assert_eq!(sum, 150.0),
+                    refused => drop(assert_error(refused, ErrorKind::OutOfMemory, &[])),
+                }
+            }
+        }
+        assert!(solved[0] < 4 && solved[7] == 4, "{solved:?}");
+    });
+}
+
+#[test]
+fn a_row_major_handler_of_the_users_sits_between_lapacks_calls() {
+    fn numbered(from: &[f32], to: &mut [f32]) -> pjrt::ffi::Result {
+        (0..).zip(from).zip(to).for_each(|((at, from), to): ((u8, _), _)| *to = from + f32::from(at));
+        Ok(())
+    }
+    let cholesky = |from: &str, to: &str| {
+        format!(
+            "%{to}, %{to}_info = stablehlo.custom_call @lapack_spotrf_ffi(%{from}) {{api_version = 4 : i32,
+               backend_config = {{uplo = 76 : ui8}}, operand_layouts = [dense<[0, 1]> : tensor<2xindex>],
+               result_layouts = [dense<[0, 1]> : tensor<2xindex>, dense<> : tensor<0xindex>]}}
+               : (tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<i32>)"
+        )
+    };
+    let text = format!(
+        "func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {{ {}
+           %b = stablehlo.custom_call @numbered(%a) {{api_version = 4 : i32}} : (tensor<2x2xf32>) -> tensor<2x2xf32>
+           {} return %c : tensor<2x2xf32> }}",
+        cholesky("x", "a"),
+        cholesky("b", "c")
+    );
+    with_lapack(|| {
+        let client = client();
+        client.plugin().register_handler("numbered", numbered).unwrap();
+        let executable = pjrt_jax::compile(&client, &text, &CompileOptions::new()).unwrap();
+        // The factor is [4, 7; 4, 15], with the upper part left alone, and the handler makes that [4, 8; 6, 18].
+        let outputs = executable.run([client.buffer(&[16.0_f32, 7.0, 16.0, 241.0], [2, 2]).unwrap()]).unwrap();
+        assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [2.0, 8.0, 3.0, 3.0]);
     });
 }
 

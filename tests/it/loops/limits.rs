@@ -8,24 +8,7 @@ use pjrt::ErrorKind::OutOfMemory;
 use pjrt::{Code, Shape};
 
 use super::*;
-use crate::support::{assert_error, eventually};
-
-const MB: u64 = 1_000_000;
-
-/// Runs `body` while the process may map only this much more.
-fn with_spare_memory<T>(bytes: u64, body: impl FnOnce() -> T) -> T {
-    let limit = |rlim_cur| {
-        let limit = libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY };
-        // SAFETY: the struct is alive.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
-    };
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let kib = status.split("VmSize:").nth(1).unwrap().split_whitespace().next().unwrap();
-    limit(kib.parse::<u64>().unwrap() * 1024 + bytes);
-    let result = body();
-    limit(libc::RLIM_INFINITY);
-    result
-}
+use crate::support::{MB, assert_error, eventually, with_spare_memory};
 
 fn zeros(executable: &Executable) -> impl Iterator<Item = [Buffer; 1]> {
     executable.devices().iter().map(|device| [device.client().upload([]).to(device).zeros(F32).unwrap()])

@@ -84,3 +84,20 @@ pub fn assert_error<T: std::fmt::Debug>(
     assert_contains(&error, parts);
     error
 }
+
+pub const MB: u64 = 1_000_000;
+
+/// Runs `body` while the process may map only this much more.
+pub fn with_spare_memory<T>(bytes: u64, body: impl FnOnce() -> T) -> T {
+    let limit = |rlim_cur| {
+        let limit = libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the struct is alive.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+    };
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let kib = status.split("VmSize:").nth(1).unwrap().split_whitespace().next().unwrap();
+    limit(kib.parse::<u64>().unwrap() * 1024 + bytes);
+    let result = body();
+    limit(libc::RLIM_INFINITY);
+    result
+}

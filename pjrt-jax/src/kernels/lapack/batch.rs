@@ -10,6 +10,7 @@ use pjrt::ffi::Call;
 use pjrt::{Error, ErrorKind, Result, Shape};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use super::memory;
 use super::permit::Permit;
 use super::scalar::Scalar;
 use crate::invalid;
@@ -151,7 +152,8 @@ impl<'a> Batch<'a> {
                 }
                 taken.pop_front()
             };
-            stacker::maybe_grow(STACK_BYTES, 2 * STACK_BYTES, || work(&mut std::iter::from_fn(next)))
+            let checked = || memory::check_call().and_then(|()| work(&mut std::iter::from_fn(next)));
+            stacker::maybe_grow(STACK_BYTES, 2 * STACK_BYTES, checked)
         };
         Ok(on_threads(threads, &worker)?)
     }
@@ -196,6 +198,7 @@ pub fn scratch<T: Copy + Default>(length: i128) -> Result<Vec<T>> {
         let message = format!("cannot allocate {} bytes for LAPACK to work in", length * size_of::<T>());
         Error::new(ErrorKind::OutOfMemory, message).advise("Use smaller matrices.")
     })?;
+    memory::check_call()?;
     array.resize(length, T::default());
     Ok(array)
 }

@@ -11,7 +11,7 @@ use pjrt::install::LibraryInstaller;
 use pjrt::{Error, ErrorKind, Result};
 
 use super::scalar::Scalar;
-use super::{generated, permit};
+use super::{generated, memory, permit};
 
 const VERSION: &str = "0.3.34.481.6";
 const IN_WHEEL: &str = "scipy_openblas32/lib/libscipy_openblas.so";
@@ -74,7 +74,8 @@ pub fn lapack_installer() -> Result<LibraryInstaller> {
 ///
 /// It takes the first that loads and has all the routines: [the installed one](lapack_installer), then the active
 /// Python environment's (`scipy-openblas32`, SciPy's or conda's), then the system's OpenBLAS or LAPACK. If there is
-/// none, the error is [`ErrorKind::NotFound`], and the next call looks again.
+/// none, the error is [`ErrorKind::NotFound`], and the next call looks again. It is [`ErrorKind::OutOfMemory`] if the
+/// process may not map what OpenBLAS would take.
 pub fn load_lapack() -> Result<&'static Path> {
     get().map(|lapack| lapack.path.as_path())
 }
@@ -90,6 +91,7 @@ pub fn get() -> Result<&'static Lapack> {
         if let Some(loaded) = LOADED.get() {
             return Ok(loaded);
         }
+        memory::check_load(&path)?;
         match load(&path) {
             Ok(lapack) => return Ok(LOADED.get_or_init(|| lapack)),
             Err(cause) if path.is_absolute() => {
@@ -140,8 +142,18 @@ fn load(path: &Path) -> Result<Lapack, libloading::Error> {
         single_complex: routines(library, prefix)?,
         double_complex: routines(library, prefix)?,
     };
+    reserve_buffer(&lapack);
     permit::guard_fork();
     Ok(lapack)
+}
+
+/// Has OpenBLAS map a caller's buffer now, while the memory is known to be there.
+fn reserve_buffer(lapack: &Lapack) {
+    // Smaller matrices may be factorised on the stack.
+    const N: i32 = 256;
+    let (mut a, mut pivots, mut info) = (vec![0.0; (N * N) as usize], [0; N as usize], 0);
+    // SAFETY: `a` is N by N, and `pivots` has N elements.
+    unsafe { (lapack.single.common.getrf)(&N, &N, a.as_mut_ptr(), &N, pivots.as_mut_ptr(), &mut info) };
 }
 
 fn routines<T: Scalar>(library: &'static Library, prefix: &str) -> Result<Routines<T>, libloading::Error> {

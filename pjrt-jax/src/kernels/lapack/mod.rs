@@ -11,6 +11,7 @@ mod factorise;
 #[allow(clippy::type_complexity, clippy::undocumented_unsafe_blocks)]
 mod generated;
 mod library;
+mod memory;
 mod permit;
 mod scalar;
 mod solve;

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::memory;
+
 /// Debian's and the pinned OpenBLAS both have room for 128, less their own threads.
 const MOST_AT_ONCE: usize = 32;
 
@@ -23,8 +25,9 @@ pub struct Permit(());
 impl Permit {
     pub fn acquire() -> Self {
         let mut inside = INSIDE.lock();
-        CHANGED
-            .wait_while(&mut inside, |inside| *inside >= MOST_AT_ONCE || CLOSED.load(Ordering::Relaxed) > 0);
+        CHANGED.wait_while(&mut inside, |inside| {
+            *inside >= MOST_AT_ONCE || CLOSED.load(Ordering::Relaxed) > 0 || !memory::has_room_beside(*inside)
+        });
         *inside += 1;
         Self(())
     }
