@@ -134,7 +134,7 @@ impl Calls {
     }
 
     #[inline]
-    fn upload(&mut self, data: &[f32], dims: &[i64]) -> *mut PJRT_Buffer {
+    fn upload<T>(&mut self, data: &[T], dims: &[i64]) -> *mut PJRT_Buffer {
         (self.upload.data, self.upload.dims, self.upload.num_dims) =
             (data.as_ptr().cast(), dims.as_ptr(), dims.len());
         self.api.call(&mut self.upload);
@@ -142,6 +142,25 @@ impl Calls {
         self.destroy_event.event = self.upload.done_with_host_buffer;
         self.api.call(&mut self.destroy_event);
         self.upload.buffer
+    }
+
+    /// Returns an upload of `u8` or `f32` that the plugin reorders itself. The strides count bytes, and stay inside `data`.
+    pub fn strided<'a>(
+        mut self,
+        data: &'a [u8],
+        is_u8: bool,
+        dims: &[usize],
+        strides: Vec<i64>,
+    ) -> impl FnMut() + use<'a> {
+        let dims: Vec<i64> = dims.iter().map(|dim| *dim as i64).collect();
+        if is_u8 {
+            self.upload.type_ = PJRT_Buffer_Type::PJRT_Buffer_Type_U8;
+        }
+        move || {
+            (self.upload.byte_strides, self.upload.num_byte_strides) = (strides.as_ptr(), strides.len());
+            let buffer = self.upload(data, &dims);
+            self.destroy(buffer);
+        }
     }
 
     /// Replaces the contents of `target`, which must have room for `length` elements.

@@ -1,12 +1,13 @@
 //! What the safe API costs beside the obvious raw calls. docs/performance.md explains the rows.
 //!
-//! `cargo bench --bench overhead -- [--json] [--threads N] [--general] [--large | --start-up | --compiling]
+//! `cargo bench --bench overhead -- [--json] [--threads N] [--general] [--large | --start-up | --compiling | --routes]
 //! [--jax PYTHON] [--plugin PATH] [ROW…]`
 
 mod baseline;
 mod compiling;
 mod measure;
 mod programs;
+mod routes;
 mod rows;
 mod start_up;
 
@@ -38,6 +39,7 @@ fn main() -> pjrt::Result<()> {
             "--large" => set = "large",
             "--start-up" => set = "start-up",
             "--compiling" => set = "compiling",
+            "--routes" => set = "routes",
             "--jax" => python = arguments.next(),
             "--plugin" => other_plugin = Some(PathBuf::from(arguments.next().expect("--plugin PATH"))),
             _ => filters.push(argument),
@@ -50,6 +52,7 @@ fn main() -> pjrt::Result<()> {
         client.__use_general_paths_only();
     }
     let mut rows: Vec<Row> = match set {
+        "routes" => return routes::print(&client, &raw, python.as_deref(), &filters),
         "large" => rows::large(&client, &raw),
         "compiling" => compiling::rows(&client),
         "start-up" => start_up::rows(&client, client.plugin().source().path(), scratch),

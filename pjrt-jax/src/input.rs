@@ -59,7 +59,9 @@ impl<'a> Input<'a> {
             Source::Buffer(buffer)
                 if is_whole
                     && *buffer.device() == executable.devices()[0]
-                    && is_in_order(buffer, executable, index) =>
+                    && executable.parameters()[index]
+                        .layout()
+                        .map_or(Ok(true), |own| buffer.has_layout(own))? =>
             {
                 Ok(buffer.into())
             }
@@ -71,12 +73,7 @@ impl<'a> Input<'a> {
     pub(crate) fn into_array(self, executable: &Executable, index: usize) -> Result<Array> {
         let (placement, port) = (executable.parameter_placement(index)?, &executable.parameters()[index]);
         match self.0 {
-            Source::Array(array)
-                if array.shards().iter().all(|shard| is_in_order(shard, executable, index)) =>
-            {
-                array.reshard(placement)
-            }
-            Source::Array(array) => Array::from_bytes(placement, array.shape(), &array.to_bytes()?),
+            Source::Array(array) => array.reshard(placement),
             Source::Buffer(buffer) => Array::from_bytes(placement, buffer.shape(), &buffer.to_bytes()?),
             Source::Tensor(tensor) => tensor.upload_sharded(placement),
             // The high and the low half of the seed. An `rbg` key has them twice.
@@ -84,14 +81,9 @@ impl<'a> Input<'a> {
                 let shape = executable.whole_shape(port)?;
                 Array::from_slice(placement, shape.dims(), &[0, seed].repeat(shape.element_count() / 2))
             }
-        }
+        }?
+        .into_layout(port.layout())
     }
-}
-
-/// A result may have a layout of its own, which a parameter does not take.
-fn is_in_order(buffer: &Buffer, executable: &Executable, index: usize) -> bool {
-    let layouts = || executable.parameters()[index].layout().zip(buffer.layout().ok());
-    buffer.shape().dims().len() < 2 || layouts().is_none_or(|(a, b)| a.minor_to_major() == b.minor_to_major())
 }
 
 impl From<Buffer> for Input<'_> {

@@ -284,14 +284,7 @@ impl Model {
                 None => bound.as_ref().and_then(|(_, array)| array.as_ref()).map(Into::into),
             });
         }
-        let outputs = size.executable.run_arrays(arguments).map_err(|error| {
-            match error.full_message().contains("with the layout") {
-                true => error.advise(
-                    "Arguments have the device's default layout. Export it with no Format in in_shardings.",
-                ),
-                false => error,
-            }
-        })?;
+        let outputs = size.executable.run_arrays(arguments)?;
         Ok(Results::new(&size.export, outputs))
     }
 

@@ -78,15 +78,16 @@ pub(crate) fn floats<'m>(
     };
     let join = |bits: u64, byte: u8| bits << 8 | u64::from(byte);
     Some(match *elements {
-        Elements::LittleEndian(bytes) => {
-            Box::new(bytes.chunks(width).map(move |each| Some(decode(each.iter().rev().copied().fold(0, join)))))
-        }
+        Elements::LittleEndian(bytes) => Box::new(
+            bytes.chunks(width).map(move |each| Some(decode(each.iter().rev().copied().fold(0, join)))),
+        ),
         Elements::Text(text) => match text.trim_ascii().strip_prefix(b"\"0x") {
             Some(digits) => Box::new(digits.as_chunks().0.chunks(width).map(move |each| {
                 each.iter().rev().try_fold(0, |bits, pair| Some(join(bits, hex_byte(*pair)?))).map(decode)
             })),
             None => Box::new(text.split(|byte| *byte == b',').map(move |item| {
-                let item = str::from_utf8(item).ok()?.trim_matches(|c: char| c.is_whitespace() || "[]".contains(c));
+                let item =
+                    str::from_utf8(item).ok()?.trim_matches(|c: char| c.is_whitespace() || "[]".contains(c));
                 match item.strip_prefix("0x") {
                     Some(digits) => u64::from_str_radix(digits, 16).ok().map(decode),
                     None => item.parse().ok(),

@@ -61,7 +61,7 @@
 //! - `safetensors`, `dlpack`: the modules of those names, for weights and checkpoints, and for other libraries' arrays.
 //! - `backtrace`: the native stack in the [report of a crash](trial::Crash).
 //! - `ndarray-0_17`: uploads, downloads and views of ndarray's arrays.
-//! - `half-2`, `num-complex-0_4`: those crates' numbers as [`Element`]s.
+//! - `num-complex-0_4`: that crate's numbers as [`Element`]s. Those of `half` need no feature.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -6,7 +6,7 @@ use ::ndarray::{Array, ArrayBase, ArrayRef, ArrayView, Data, Dimension, ShapeBui
 
 use crate::buffer::Scattered;
 use crate::element::Plain;
-use crate::{Buffer, Client, Element, Error, Place, Result, Shape};
+use crate::{Buffer, Client, Element, Error, Layout, Place, Result, Shape};
 
 mod sealed {
     use super::{Buffer, Client, Place, Result};
@@ -86,7 +86,9 @@ impl<'a, T: Plain, D: Dimension> TryFrom<&'a Buffer> for ArrayView<'a, T, D> {
 
     fn try_from(buffer: &'a Buffer) -> Result<Self> {
         check_rank(buffer.shape(), D::NDIM)?;
-        let (elements, shape, layout) = buffer.view_as_it_lies()?;
+        let shape = buffer.actual_shape()?;
+        let layout = buffer.own_order()?.cloned().unwrap_or_else(|| Layout::row_major(shape.dims().len()));
+        let elements = buffer.view_with_layout(&layout)?;
         let dims = dimension::<D>(shape.dims());
         if elements.is_empty() {
             return Self::from_shape(dims, elements).map_err(refused);

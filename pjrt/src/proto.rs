@@ -12,6 +12,21 @@ pub(crate) struct RawBuildOptions {
     pub build: Vec<u8>,
 }
 
+/// `CompileOptionsProto`, with only the shapes whose layouts it asks for.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct RequestedLayouts {
+    #[prost(message, repeated, tag = "1")]
+    pub arguments: Vec<Shape>,
+    #[prost(message, optional, tag = "3")]
+    pub build: Option<RequestedResult>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct RequestedResult {
+    #[prost(message, optional, tag = "2")]
+    pub result: Option<Shape>,
+}
+
 /// `CompileOptionsProto`
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct CompileOptions {

@@ -49,6 +49,36 @@ fn nothing_is_ready_before_the_work_ends() {
 }
 
 #[test]
+fn a_device_is_waited_for_until_its_run_its_copy_or_its_upload_has_ended() {
+    for kind in ["run", "copy", "take"] {
+        let (fake, client) = start(&["devices 2", "hold-events"]);
+        let [idle, busy] = &client.devices()[..] else { panic!() };
+        let (idle, busy) = if kind == "run" { (busy, idle) } else { (idle, busy) };
+        let x = client.buffer(&VALUES, [4]).unwrap();
+        match kind {
+            "run" => drop(client.compile(PROGRAM).unwrap().run([&x]).unwrap()),
+            "copy" => drop(x.copy_to(busy).unwrap()),
+            _ => drop(client.upload([4]).to(busy).take(VALUES).unwrap()),
+        }
+        idle.synchronize().unwrap();
+        let (send, ended) = mpsc::channel();
+        std::thread::scope(|scope| {
+            scope.spawn(|| send.send(busy.synchronize()));
+            assert!(ended.recv_timeout(Duration::from_millis(50)).is_err(), "{kind}");
+            fake.release_events();
+            ended.recv().unwrap().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_layout_that_the_plugin_ignores_is_an_error() {
+    let ((_fake, client), by_columns) = (start(&[]), pjrt::Layout::column_major(2));
+    let upload = client.upload([2, 2]).layout(&by_columns).copy(&VALUES);
+    assert_error(upload, ErrorKind::Unsupported, &["the plugin cannot take f32[2,2] in the order [0, 1]"]);
+}
+
+#[test]
 fn a_dropped_download_keeps_its_memory_and_its_client_until_the_late_write() {
     for faults in [&["hold-events"][..], &["hold-events", "fail PJRT_Event_OnReady 13"]] {
         let (fake, client) = start(faults);

@@ -42,6 +42,16 @@ fn buffers(plugin: &Plugin) -> Result<()> {
     assert_eq!(moved.download::<i32>()?.wait()?, values);
     assert_eq!(copied.copy_to(copied.device())?.to_vec::<i32>()?, values);
     client.upload([4]).zeros(pjrt::ElementType::F32)?.ready()?.wait()?;
+    let (by_columns, mut wider) = (pjrt::Layout::column_major(2), [0; 6]);
+    assert_eq!(copied.to_vec_with_layout::<i32>(&by_columns)?, [1, 3, 2, 4]);
+    assert_eq!(copied.download_with_layout::<i32>(&by_columns)?.wait()?, [1, 3, 2, 4]);
+    copied.read_strided_into(&mut wider, 1, [3, 1])?;
+    assert_eq!(wider, [0, 1, 2, 0, 3, 4]);
+    assert_eq!(copied.copy_with_layout(&pjrt::Layout::row_major(2))?.to_f32_vec()?, [1.0, 2.0, 3.0, 4.0]);
+    // The fake copies all that it is lent.
+    assert!(!client.upload([4]).zero_copy(pjrt::HostArray::from_slice(&values)?)?.is_zero_copy()?);
+    assert!(copied.device().supports(pjrt::ElementType::BF16)?);
+    copied.device().synchronize()?;
     client.__use_general_paths_only();
     assert_eq!(pinned.to_vec::<i32>()?, values);
     copied.delete()

@@ -190,7 +190,7 @@ fn an_aligned_tensor_is_used_in_place_and_keeps_the_map() {
     std::fs::remove_file(&saved.path).unwrap();
     assert_eq!(x.view::<f32>().unwrap().as_ptr().cast(), in_the_map);
     assert_eq!(x.view::<f32>().unwrap(), counting(1 << 16));
-    assert!(saved.is_mapped());
+    assert!(saved.is_mapped() && x.is_zero_copy().unwrap());
 
     // The map is read-only, so a write in place would be a segfault.
     let negated = apply(device.client(), "65536xf32", "65536xf32", "negate", x);
@@ -207,6 +207,17 @@ fn a_misaligned_tensor_is_copied_and_frees_the_map() {
         eventually("the map has gone", || !saved.is_mapped());
         assert_eq!(x.view::<f32>().unwrap(), counting(1 << 20));
     }
+}
+
+#[test]
+fn a_tensor_is_shared_on_demand_or_refused_with_the_reason() {
+    let (aligned, misaligned, device) = (Saved::counting(999, 128), Saved::counting(999, 136), device());
+    let share = |file: Result<TensorFile>| file?.get("x").unwrap().try_zero_copy(&device);
+    assert_eq!(share(map(&aligned.path)).unwrap().view::<f32>().unwrap(), counting(999));
+    assert_error(share(map(&misaligned.path)), ErrorKind::Unsupported, &["\"x\"", "multiple of 64"]);
+    assert_error(share(TensorFile::open(&aligned.path)), ErrorKind::Unsupported, &["not mapped"]);
+    assert!(!misaligned.upload(map, &device).unwrap().is_zero_copy().unwrap());
+    assert!(map(&aligned.path).unwrap().get("y").is_none());
 }
 
 #[test]

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use crate::ElementType;
 use crate::ir::{
-    Attribute, AttributeId, Definition, Elements, Iota, Kind, Module, Operation, OperationId, Place, Type, TypeId,
-    ValueId,
+    Attribute, AttributeId, Definition, Elements, Iota, Kind, Module, Operation, OperationId, Place, Type,
+    TypeId, ValueId,
 };
 use crate::proto::{self, Computation, Instruction};
 
@@ -66,8 +66,11 @@ pub(crate) fn read(code: &[u8]) -> (Module<'_>, bool) {
         module.attach(function, "sym_name", Attribute::String(name(computation).into()));
         let mut values = HashMap::new();
         for (instruction, bytes) in computation.instructions.iter().zip(&mut encoded) {
-            let id = add_instruction(&mut module, function, proto::opcode(bytes), instruction, &values, &names);
-            if let Some((table, data)) = module.operations[id].result_types.first().zip(proto::literal_data(bytes)) {
+            let id =
+                add_instruction(&mut module, function, proto::opcode(bytes), instruction, &values, &names);
+            if let Some((table, data)) =
+                module.operations[id].result_types.first().zip(proto::literal_data(bytes))
+            {
                 module.attach(id, "value", Attribute::Dense(*table, Elements::LittleEndian(data)));
             }
             // Some versions give an operand only the low half of its id.

@@ -187,7 +187,8 @@ impl<'s> Flow<'s> {
         let mut known = self.with_one_reader.borrow_mut();
         let (mut found, mut unvisited) = (HashSet::from([start]), vec![start]);
         while let Some(node) = unvisited.pop() {
-            let is_private = || self.links().uses.get(&node) == Some(&1) && self.builder(node, count).is_none();
+            let is_private =
+                || self.links().uses.get(&node) == Some(&1) && self.builder(node, count).is_none();
             let sources = match known.get(&node) {
                 Some(true) => continue,
                 None if is_private() => self.visit(node, count),

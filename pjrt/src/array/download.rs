@@ -2,9 +2,10 @@
 
 use super::window::{self, Window};
 use super::{Array, Placement};
+use crate::buffer::convert;
 use crate::buffer::host::Allocation;
 use crate::task::Lane;
-use crate::{Buffer, Element, ElementType, Error, ErrorKind, HostArray, Result, Shape, Task, element};
+use crate::{Buffer, Element, ElementType, Error, ErrorKind, Result, Shape, Task};
 
 impl Array {
     /// Returns the array's shape with the real sizes of any dynamic dimensions, and blocks until those are
@@ -29,7 +30,7 @@ impl Array {
     pub fn to_f32_vec(&self) -> Result<Vec<f32>> {
         match self.shape().element_type() {
             ElementType::F32 => self.to_vec(),
-            other => element::to_f32s(other, &self.to_bytes()?),
+            other => convert::to_f32s(other, &self.to_bytes()?),
         }
     }
 
@@ -37,7 +38,7 @@ impl Array {
     pub fn to_f64_vec(&self) -> Result<Vec<f64>> {
         match self.shape().element_type() {
             ElementType::F64 => self.to_vec(),
-            other => element::to_f64s(other, &self.to_bytes()?),
+            other => convert::to_f64s(other, &self.to_bytes()?),
         }
     }
 
@@ -72,7 +73,7 @@ pub(super) struct View<'a> {
 impl View<'_> {
     pub fn to_vec<T: Element>(&self) -> Result<(Shape, Vec<T>)> {
         let (shape, memory) = self.read(T::TYPE, align_of::<T>())?;
-        // SAFETY: it was allocated for `T`, and holds zeros or what buffers of that type gave.
+        // SAFETY: it was allocated for `T`, and is filled with what buffers of that type gave.
         Ok((shape, unsafe { memory.into_vec() }))
     }
 
@@ -112,29 +113,21 @@ impl View<'_> {
         if groups.len() < self.placement.shard_count() {
             return Err(self.is_elsewhere());
         }
-        let (whole, shard) = self.actual_shapes()?;
+        let (whole, _) = self.actual_shapes()?;
         if groups.len() == 1 {
             return Ok((whole, self.shards[0].read_new(wanted, alignment)?));
         }
-        let (padded, width) = (self.placement.unstacked(&shard), wanted.bytes());
-        let memory = Allocation::new(whole.byte_count(), alignment)?.with_zeros();
-        // SAFETY: the allocation is ours alone, and has just been filled.
-        let target = unsafe { std::slice::from_raw_parts_mut(memory.start(), memory.len()) };
-        let mut staging = None;
+        let (memory, window) = (Allocation::new(whole.byte_count(), alignment)?, Window::dense(whole.dims()));
+        // SAFETY: the allocation is ours alone.
+        let target = unsafe { std::slice::from_raw_parts_mut(memory.start().cast(), memory.len()) };
+        // Every shard is here, and their ranges cover the array.
         for (number, holders) in groups {
-            let (buffer, ranges) = (self.shards[holders[0]], self.placement.ranges(number, whole.dims()));
-            let (extents, place) =
-                (window::extents(&ranges), Window::dense(whole.dims()).at_start_of(&ranges));
-            if extents.contains(&0) {
-                buffer.wait()?;
-            } else if extents == padded && extents[1..] == whole.dims()[1..] {
-                buffer.read_bytes_into(&mut target[place.offset * width..][..shard.byte_count()])?;
-            } else {
-                let bytes = staging.take().map_or_else(|| HostArray::zeroed(shard.byte_count()), Ok)?;
-                let bytes = staging.insert(bytes);
-                buffer.read_bytes_into(bytes)?;
-                window::copy(&extents, width, (bytes, &Window::dense(&padded)), (target, &place));
-            }
+            let ranges = self.placement.ranges(number, whole.dims());
+            self.shards[holders[0]].read_window(
+                &window::extents(&ranges),
+                target,
+                &window.at_start_of(&ranges),
+            )?;
         }
         Ok((whole, memory))
     }

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use once_cell::unsync::OnceCell;
+
 use super::window::{self, Window};
 use super::{Array, Placement};
-use crate::{HostArray, Result};
+use crate::Result;
+use crate::buffer::strided;
 
 impl Array {
     /// Returns the same array in another placement, which may be on another mesh or another client.
@@ -23,11 +26,11 @@ impl Array {
         }
         let (view, old) = (self.view(), self.placement());
         let (shape, old_shard) = view.actual_shapes()?;
-        let (width, old_window) = (shape.element_type().bytes(), Window::dense(&old.unstacked(&old_shard)));
+        let width = shape.element_type().bytes();
         let ranges_of = |(number, holders)| (old.ranges(number, shape.dims()), holders);
         let sources: Vec<(Vec<Range<usize>>, Vec<usize>)> =
             old.local_shards().into_iter().map(ranges_of).collect();
-        let mut downloads: Vec<Option<Vec<u8>>> = vec![None; sources.len()];
+        let downloads: Vec<_> = sources.iter().map(|_| OnceCell::new()).collect();
 
         Self::build(placement, &shape, &mut |new| {
             let same = sources.iter().find(|(ranges, _)| *ranges == new.ranges && old_shard == *new.shape);
@@ -38,31 +41,43 @@ impl Array {
                     self.shards()[*other.unwrap_or(&holders[0])].copy_to(place)
                 });
             }
-            let extents = window::extents(&new.ranges);
-            let (mut missing, target) = (extents.iter().product::<usize>(), Window::dense(&extents));
-            let mut bytes = HostArray::<u8>::zeroed(missing * width)?;
-            for ((ranges, holders), download) in sources.iter().zip(&mut downloads) {
+            let mut parts = Vec::new();
+            for ((ranges, holders), download) in sources.iter().zip(&downloads) {
                 let overlap = |(a, b): (&Range<usize>, &Range<usize>)| a.start.max(b.start)..a.end.min(b.end);
                 let common: Vec<Range<usize>> = ranges.iter().zip(&new.ranges).map(overlap).collect();
-                if common.iter().any(Range::is_empty) {
-                    continue;
+                if !common.iter().any(Range::is_empty) {
+                    parts.push((
+                        download.get_or_try_init(|| self.shards()[holders[0]].on_host())?,
+                        ranges,
+                        common,
+                    ));
                 }
-                let within = |window: &Window, outer: &[Range<usize>]| {
-                    window.at(common.iter().zip(outer).map(|(common, outer)| common.start - outer.start))
-                };
-                let source = download.take().map_or_else(|| self.shards()[holders[0]].to_bytes(), Ok)?;
-                let (source, extents) = (download.insert(source), window::extents(&common));
-                let (from, to) = (within(&old_window, ranges), within(&target, &new.ranges));
-                window::copy(&extents, width, (source, &from), (&mut bytes, &to));
-                missing -= extents.iter().product::<usize>();
             }
-            if missing > 0 {
+            let count = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).product::<usize>();
+            if parts.iter().map(|(.., common)| count(common)).sum::<usize>() < count(&new.ranges) {
                 return Err(view.is_elsewhere());
             }
             if shape.element_count() == 0 {
                 self.wait()?;
             }
-            new.upload(&bytes, &target)
+            let write = |target: &mut [_], whole: &Window| {
+                for (source, ranges, common) in &parts {
+                    let within = |window: &Window, outer: &[Range<usize>]| {
+                        window.at(common.iter().zip(outer).map(|(common, outer)| common.start - outer.start))
+                    };
+                    let (from, to) =
+                        (within(&source.window.stacked_to(ranges.len()), ranges), within(whole, &new.ranges));
+                    strided::copy(
+                        &window::extents(common),
+                        width,
+                        (source.bytes(), &from),
+                        (&mut *target, &to),
+                    );
+                }
+                Ok(())
+            };
+            // SAFETY: the parts do not overlap, and have been counted to cover its ranges.
+            unsafe { new.written_by(&write) }
         })
     }
 }

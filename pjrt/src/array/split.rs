@@ -10,7 +10,7 @@ use crate::{Buffer, Device, Element, Error, ErrorKind, Executable, Outputs, Port
 
 impl Executable {
     /// Cuts a row-major array of a parameter's [whole shape](crate::Compiled::whole_shape) into a buffer for
-    /// each of [`devices`](Self::devices), which must all be this process's. Where the grid does not divide a
+    /// each of [`devices`](Self::devices), which must all be this process's, in the parameter's layout. Where the grid does not divide a
     /// dimension, the last shards are padded with zeros, unless the array comes with its padding.
     ///
     /// [`Array::from_slice`] and [`run_arrays`](Self::run_arrays) do the same with no lists, and in a job.
@@ -49,8 +49,8 @@ impl Executable {
             return Err(Error::invalid(message).advise("Compiled::whole_shape gives the shape."));
         };
         let devices = self.all_devices()?;
-        let mut shards =
-            Array::from_bytes(self.parameter_placement(parameter)?, shape, whole)?.into_shards()?;
+        let array = Array::from_bytes(self.parameter_placement(parameter)?, shape, whole)?;
+        let mut shards = array.into_layout(port.layout())?.into_shards()?;
         shards.sort_by_cached_key(|shard| devices.iter().position(|device| device == shard.device()));
         Ok(shards)
     }
@@ -72,10 +72,11 @@ impl Executable {
     ) -> Result<Array> {
         let (placement, whole) =
             (self.parameter_placement(parameter)?, self.whole_shape(&self.parameters()[parameter])?);
-        let window =
-            Window { offset: 0, strides: strides.iter().map(|stride| stride.unsigned_abs()).collect() };
-        let given = Array::from_window(placement, &Shape::new(whole.element_type(), dims)?, bytes, &window)?;
-        Array::from_buffers(placement, whole.dims(), given.into_shards()?)
+        let shape = Shape::new(whole.element_type(), dims)?;
+        let given =
+            Array::from_window(placement, &shape, bytes, &Window::within(bytes.len(), &shape, 0, strides)?)?;
+        Array::from_buffers(placement, whole.dims(), given.into_shards()?)?
+            .into_layout(self.parameters()[parameter].layout())
     }
 
     /// Downloads one output from all the results of [`run_all`](Self::run_all), as one row-major

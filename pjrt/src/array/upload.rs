@@ -1,11 +1,13 @@
 //! From the host to an array's shards.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::window::{self, Window};
 use super::{Array, Placement};
+use crate::buffer::{copy, strided};
 use crate::element::bytes_of;
-use crate::{Buffer, Device, Element, Error, HostArray, Place, Result, Shape};
+use crate::{Buffer, Device, Element, Error, Layout, Place, Result, Shape};
 
 impl Array {
     /// Cuts a whole row-major array into shards, and uploads this process's. In a job, each process gives the same data.
@@ -68,6 +70,20 @@ impl Array {
         })
     }
 
+    /// Returns the same array with each shard in a layout, such as a [parameter's](crate::Port::layout).
+    ///
+    /// If all have it already, or none is given, that is the array itself. Otherwise it waits, and copies them as
+    /// [`Buffer::copy_with_layout`] does.
+    pub fn into_layout<'a>(self, layout: impl Into<Option<&'a Layout>>) -> Result<Self> {
+        let Some(layout) = layout.into() else { return Ok(self) };
+        if self.shards().iter().try_fold(true, |all, shard| shard.has_layout(layout).map(|has| all && has))? {
+            return Ok(self);
+        }
+        let shards =
+            self.shards().iter().map(|shard| shard.copy_with_layout(layout)).collect::<Result<_>>()?;
+        Ok(Self::new(self.actual_shape()?, self.placement().clone(), shards))
+    }
+
     /// Makes an array of a shape's bounds. `make` returns the buffers of each different shard that this process holds.
     pub(crate) fn build(
         placement: &Placement,
@@ -88,6 +104,8 @@ impl Array {
         Ok(Self::new(whole, placement.clone(), shards))
     }
 }
+
+type Writer<'a> = dyn Fn(&mut [MaybeUninit<u8>], &Window) -> Result<()> + 'a;
 
 /// A shard that is to be put on one or more devices.
 pub(crate) struct NewShard<'a> {
@@ -118,20 +136,37 @@ impl NewShard<'_> {
     pub fn upload(&self, bytes: &[u8], source: &Window) -> Result<Vec<Buffer>> {
         let (extents, padded) = (window::extents(&self.ranges), self.placement.unstacked(self.shape));
         let (dims, element_type) = (self.shape.dims(), self.shape.element_type());
-        let upload = || self.placement.client().upload(dims).bytes_of(element_type);
         if extents != padded || extents.contains(&0) {
-            let mut copy = HostArray::<u8>::zeroed(self.shape.byte_count())?;
-            window::copy(
-                &extents,
-                element_type.bytes(),
-                (bytes, source),
-                (&mut copy, &Window::dense(&padded)),
-            );
-            return self.on_each_device(|_, place| upload().to(place).copy(&copy));
+            let write = |target: &mut [_], to: &Window| {
+                strided::copy(&extents, element_type.bytes(), (bytes, source), (target, to));
+                Ok(())
+            };
+            // SAFETY: the copy writes all the elements of its ranges.
+            return unsafe { self.written_by(&write) };
         }
-        let strides: Vec<isize> =
-            source.strides[padded.len() - dims.len()..].iter().map(|stride| *stride as isize).collect();
-        self.on_each_device(|_, place| upload().to(place).offset(source.offset).strides(&strides).copy(bytes))
+        let upload = || self.placement.client().upload(dims).bytes_of(element_type);
+        let strides = &source.strides[padded.len() - dims.len()..];
+        self.on_each_device(|_, place| upload().to(place).offset(source.offset).strides(strides).copy(bytes))
+    }
+
+    /// Has `write` put the elements of its ranges in a window of each buffer's memory. The padding is zero.
+    ///
+    /// # Safety
+    ///
+    /// If `write` succeeds, it must have written all of those elements, and only initialised bytes.
+    pub unsafe fn written_by(&self, write: &Writer<'_>) -> Result<Vec<Buffer>> {
+        let padded = self.placement.unstacked(self.shape);
+        let write_all = |target: &mut [_]| {
+            if window::extents(&self.ranges) != padded {
+                copy::zero(target);
+            }
+            write(target, &Window::dense(&padded))
+        };
+        self.on_each_device(|_, place| {
+            let upload = self.placement.client().upload(self.shape.dims()).to(place);
+            // SAFETY: what `write` leaves is padding, which has been zeroed.
+            unsafe { upload.written_by(self.shape.element_type(), &mut &write_all) }
+        })
     }
 }
 

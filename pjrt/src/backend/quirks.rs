@@ -75,7 +75,7 @@ quirks! { |plugin|
     /// The plugin's device pointers are CUDA's, and its hardware ids are CUDA's ordinals.
     #[cfg_attr(not(feature = "dlpack"), expect(dead_code))]
     has_cuda_pointers: plugin.cuda,
-    /// The plugin copies an upload into ordinary pages, whose faults cost more than the copy. Seen on the CPU plugin.
+    /// The plugin puts each large array in fresh, ordinary pages, whose faults cost more than filling them. Seen on the CPU plugin.
     uploads_to_small_pages: plugin.cpu,
     /// The plugin crashes on a raw copy from a buffer whose memory is still to come. Seen on the CPU plugin.
     crashes_on_early_raw_copy: plugin.cpu,

@@ -10,7 +10,7 @@ use super::download::{Plan, contents, normalise};
 use super::host::Allocation;
 use super::raw_read::Landing;
 use crate::event::raw::RawEvent;
-use crate::{Element, ElementType, Error, Event, Result};
+use crate::{Element, ElementType, Error, Event, Layout, Result};
 
 impl Buffer {
     /// Starts copying the buffer to a new vector, and returns a future for it.
@@ -19,11 +19,25 @@ impl Buffer {
     #[inline]
     #[doc(alias = "PJRT_Buffer_ToHostBuffer")]
     pub fn download<T: Element>(&self) -> Result<Download<T>> {
-        Ok(Download { transfer: self.start_download(T::TYPE, align_of::<T>())?, element: PhantomData })
+        Ok(Download { transfer: self.start_download(T::TYPE, align_of::<T>(), None)?, element: PhantomData })
     }
 
-    fn start_download(&self, wanted: ElementType, alignment: usize) -> Result<Transfer> {
-        let plan = self.plan(wanted)?;
+    /// Starts a [`download`](Self::download) whose dimensions are in a layout's order, as for
+    /// [`to_vec_with_layout`](Self::to_vec_with_layout).
+    pub fn download_with_layout<T: Element>(&self, layout: &Layout) -> Result<Download<T>> {
+        Ok(Download {
+            transfer: self.start_download(T::TYPE, align_of::<T>(), Some(layout))?,
+            element: PhantomData,
+        })
+    }
+
+    fn start_download(
+        &self,
+        wanted: ElementType,
+        alignment: usize,
+        order: Option<&Layout>,
+    ) -> Result<Transfer> {
+        let plan = self.plan(wanted, order)?;
         let memory = Arc::new(Allocation::new(plan.shape.byte_count(), alignment)?);
         let event = if memory.len() == 0 {
             self.ready()?
@@ -91,7 +105,7 @@ impl Transfer {
             // SAFETY: both are ours alone, and the plugin has filled the first.
             unsafe {
                 plan.gather(std::slice::from_raw_parts(memory.start(), memory.len()), contents(&ordered))
-            }?;
+            };
             memory = ordered;
         }
         // SAFETY: it is ours alone, and has been filled.

@@ -1,4 +1,4 @@
-//! From a device to the host, always in row-major order.
+//! From a device to the host.
 
 use std::mem::MaybeUninit;
 
@@ -7,8 +7,8 @@ use pjrt_sys::PJRT_Event;
 use super::Buffer;
 use super::copy::copy;
 use super::host::Allocation;
-use super::strided::Strided;
-use crate::element::{self, Plain};
+use super::strided::{self, Window};
+use crate::element::Plain;
 use crate::error::optional;
 use crate::event::raw;
 use crate::process::gate;
@@ -18,20 +18,21 @@ use crate::{Element, ElementType, Error, ErrorKind, Layout, Result, Shape};
 /// How the plugin will write an array, and what is left to do then.
 pub(super) struct Plan {
     pub shape: Shape,
-    /// The layout that it comes in, unless that is row-major.
-    pub reorder: Option<Layout>,
+    /// The order that it comes in and the one that is wanted, if they differ.
+    pub reorder: Option<Box<[Window; 2]>>,
 }
 
 impl Plan {
-    pub(super) fn gather(&self, source: &[u8], target: &mut [MaybeUninit<u8>]) -> Result<()> {
-        match &self.reorder {
-            Some(layout) => {
-                let strides = self.shape.strides(layout.minor_to_major().iter().copied());
-                Strided::new(source, &self.shape, 0, &strides)?.gather(target);
-            }
+    pub(super) fn gather(&self, source: &[u8], target: &mut [MaybeUninit<u8>]) {
+        match self.reorder.as_deref() {
+            Some([from, to]) => strided::copy(
+                self.shape.dims(),
+                self.shape.element_type().bytes(),
+                (source, from),
+                (target, to),
+            ),
             None => copy(source, target),
         }
-        Ok(())
     }
 }
 
@@ -75,24 +76,6 @@ impl Buffer {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         // SAFETY: every byte has been written.
         self.read_new(self.shape().element_type(), 1).map(|memory| unsafe { memory.into_vec() })
-    }
-
-    /// Waits for the buffer, and converts its elements to the nearest `f32`. They may be of any type but a
-    /// complex one, and booleans become 0 and 1.
-    pub fn to_f32_vec(&self) -> Result<Vec<f32>> {
-        match self.shape().element_type() {
-            ElementType::F32 => self.to_vec(),
-            other => element::to_f32s(other, &self.to_bytes()?),
-        }
-    }
-
-    /// Waits for the buffer, and converts its elements to `f64`, which is exact for every real type but the
-    /// 64-bit integers.
-    pub fn to_f64_vec(&self) -> Result<Vec<f64>> {
-        match self.shape().element_type() {
-            ElementType::F64 => self.to_vec(),
-            other => element::to_f64s(other, &self.to_bytes()?),
-        }
     }
 
     /// Waits for a buffer of one element, and returns that element.
@@ -139,56 +122,67 @@ impl Buffer {
     #[inline]
     #[doc(alias = "PJRT_Buffer_IsOnCpu")]
     pub fn view<T: Plain>(&self) -> Result<&[T]> {
-        let (start, length) = self.view_elements(T::TYPE, align_of::<T>())?;
+        self.view_planned(&self.plan(T::TYPE, None)?)
+    }
+
+    /// The plan must be for `T`.
+    #[inline]
+    pub(super) fn view_planned<T: Plain>(&self, plan: &Plan) -> Result<&[T]> {
+        let (start, length) = self.view_elements(plan, align_of::<T>())?;
         // SAFETY: the elements are aligned and pinned for as long as `self`, and any bits are a `T`.
         Ok(unsafe { std::slice::from_raw_parts(start.cast(), length) })
     }
 
-    /// [`view`](Self::view) in any order of dimensions, with the actual shape and the layout.
-    #[cfg(feature = "ndarray-0_17")]
-    pub(crate) fn view_as_it_lies<T: Plain>(&self) -> Result<(&[T], Shape, Layout)> {
-        let mut plan = self.plan(T::TYPE)?;
-        let layout = plan.reorder.take().unwrap_or_else(|| Layout::row_major(plan.shape.dims().len()));
-        let (start, length) = self.view_planned(&plan, align_of::<T>())?;
-        // SAFETY: as in `view`.
-        Ok((unsafe { std::slice::from_raw_parts(start.cast(), length) }, plan.shape, layout))
-    }
-
-    fn view_elements(&self, wanted: ElementType, alignment: usize) -> Result<(*const u8, usize)> {
-        self.view_planned(&self.plan(wanted)?, alignment)
-    }
-
-    fn view_planned(&self, plan: &Plan, alignment: usize) -> Result<(*const u8, usize)> {
+    fn view_elements(&self, plan: &Plan, alignment: usize) -> Result<(*const u8, usize)> {
         if plan.shape.element_count() == 0 {
             return self.wait().map(|()| (std::ptr::without_provenance(alignment), 0));
         }
         let bytes = if plan.reorder.is_none() { self.in_place()? } else { None };
         let bytes = bytes.filter(|bytes| bytes.as_ptr().addr() % alignment == 0).ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, format!("{self:?} is not a row-major array in host memory"))
-                .advise("Copy it with to_vec.")
+            Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "{self:?} is not in host memory, or not row-major or in the layout that is asked for"
+                ),
+            )
+            .advise("Copy it with to_vec.")
         })?;
         Ok((bytes.as_ptr(), plan.shape.element_count()))
     }
 
-    /// The CPU plugin ignores a request for another layout and others honour it, so all are asked
-    /// for the buffer's own, and we reorder.
-    pub(super) fn plan(&self, wanted: ElementType) -> Result<Plan> {
+    pub(super) fn require_type(&self, wanted: ElementType) -> Result<()> {
         if wanted != self.shape().element_type() {
             return Err(Error::invalid(format!("cannot read a buffer of {} as {wanted}", self.shape()))
                 .advise("Use the matching Rust type, or to_bytes."));
         }
-        let shape = self.static_shape()?.into_owned();
-        let layout = if shape.has_order() { optional(|| self.layout())? } else { None };
-        Ok(Plan { reorder: layout.filter(|layout| !layout.is_row_major(&shape)).cloned(), shape })
+        Ok(())
+    }
+
+    /// Returns the layout in which the plugin will write it, or `None` for row-major.
+    pub(crate) fn own_order(&self) -> Result<Option<&Layout>> {
+        if self.shape().has_order() { optional(|| self.layout()) } else { Ok(None) }
+    }
+
+    /// The CPU plugin ignores a request for another layout and others honour it, so all are asked
+    /// for the buffer's own, and we reorder. No `order` means row-major.
+    pub(super) fn plan(&self, wanted: ElementType, order: Option<&Layout>) -> Result<Plan> {
+        self.require_type(wanted)?;
+        order.map_or(Ok(()), |order| order.require_rank_of(self.shape()))?;
+        let (shape, own) = (self.static_shape()?.into_owned(), self.own_order()?);
+        let windows = || Box::new([own, order].map(|layout| Window::of(&shape, layout)));
+        Ok(Plan { reorder: (!Layout::orders_agree(&shape, own, order)).then(windows), shape })
     }
 
     pub(crate) fn read_new(&self, wanted: ElementType, alignment: usize) -> Result<Allocation> {
-        let plan = self.plan(wanted)?;
+        self.read_planned(&self.plan(wanted, None)?, alignment)
+    }
+
+    pub(super) fn read_planned(&self, plan: &Plan, alignment: usize) -> Result<Allocation> {
         let memory = Allocation::new(plan.shape.byte_count(), alignment)?;
         // SAFETY: the allocation is ours alone, and a read that succeeds fills it.
         unsafe {
-            self.read(&plan, contents(&memory))?;
-            normalise(wanted, contents(&memory));
+            self.read(plan, contents(&memory))?;
+            normalise(plan.shape.element_type(), contents(&memory));
         }
         Ok(memory)
     }
@@ -197,7 +191,7 @@ impl Buffer {
     ///
     /// `start` and `length` must be initialised bytes that nothing else uses during the call.
     unsafe fn read_over(&self, wanted: ElementType, start: *mut u8, length: usize) -> Result<()> {
-        let plan = self.plan(wanted)?;
+        let plan = self.plan(wanted, None)?;
         if length != plan.shape.byte_count() {
             let message = format!(
                 "a buffer of {} has {} bytes, and the slice has {length}",
@@ -219,7 +213,7 @@ impl Buffer {
         self.read(&plan, target.0)
     }
 
-    fn read(&self, plan: &Plan, target: &mut [MaybeUninit<u8>]) -> Result<()> {
+    pub(super) fn read(&self, plan: &Plan, target: &mut [MaybeUninit<u8>]) -> Result<()> {
         if target.is_empty() {
             return self.wait();
         }
@@ -227,7 +221,8 @@ impl Buffer {
         if self.client().fast_paths()
             && let Some(source) = self.in_place()?
         {
-            return plan.gather(source, target);
+            plan.gather(source, target);
+            return Ok(());
         }
         raw::refuse_to_block_the_plugin()?;
         let staging = plan.reorder.as_ref().map(|_| Allocation::new(target.len(), 1)).transpose()?;
@@ -236,10 +231,11 @@ impl Buffer {
         let _pass = gate::enter()?;
         // SAFETY: the landing place has the shape's size, and outlives the wait.
         unsafe { raw::finish(self.api(), self.start_copy(self.ptr(), plan, landing)?) }?;
-        staging.map_or(Ok(()), |staging| {
+        if let Some(staging) = staging {
             // SAFETY: the plugin has filled it.
-            plan.gather(unsafe { std::slice::from_raw_parts(staging.start(), staging.len()) }, target)
-        })
+            plan.gather(unsafe { std::slice::from_raw_parts(staging.start(), staging.len()) }, target);
+        }
+        Ok(())
     }
 
     /// # Safety

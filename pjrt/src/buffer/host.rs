@@ -1,85 +1,14 @@
 //! Host memory that can be refused without an abort, and that the CPU plugin can use in place.
 
-use std::alloc::{self, Layout};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
 
-use super::copy::copy;
+use super::copy::{copy, zero};
 use super::download::contents;
-use super::pool;
 use crate::element::bytes_of;
-use crate::{Client, Element, Error, ErrorKind, Result};
-
-/// The CPU plugin copies memory that is less aligned than this.
-const PLUGIN_ALIGNMENT: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
-
-/// Bytes from the global allocator, which need not be initialised.
-pub(super) struct Block {
-    start: NonNull<u8>,
-    layout: Layout,
-}
-
-// SAFETY: it is the sole owner of plain bytes.
-unsafe impl Send for Block {}
-// SAFETY: a shared reference gives only a raw pointer.
-unsafe impl Sync for Block {}
-
-impl Block {
-    const EMPTY: Self = Self { start: NonNull::dangling(), layout: Layout::new::<()>() };
-
-    fn new(bytes: usize, alignment: usize) -> Result<Self> {
-        let allocate = || {
-            let layout = Layout::from_size_align(bytes, alignment).ok()?;
-            let start = if bytes == 0 {
-                std::ptr::without_provenance_mut(alignment)
-            } else {
-                // SAFETY: the size is not zero.
-                unsafe { alloc::alloc(layout) }
-            };
-            Some(Self { start: NonNull::new(start)?, layout })
-        };
-        let block = allocate().or_else(|| pool::clear().then(allocate).flatten()).ok_or_else(|| {
-            Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes on the host"))
-                .advise("Use a smaller array, or free some memory.")
-        })?;
-        block.prefer_huge_pages();
-        Ok(block)
-    }
-
-    fn for_plugin(bytes: usize) -> Result<Self> {
-        Self::new(bytes, if bytes >= 2 * HUGE_PAGE { HUGE_PAGE } else { PLUGIN_ALIGNMENT })
-    }
-
-    /// Page faults cost more than the copy that fills fresh memory, and this makes 512 times fewer.
-    fn prefer_huge_pages(&self) {
-        #[cfg(target_os = "linux")]
-        {
-            let skipped = self.start.align_offset(HUGE_PAGE);
-            let length = self.size().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-            if length > 0 {
-                // SAFETY: the range lies inside the block, and the advice changes no contents.
-                unsafe {
-                    libc::madvise(self.start.as_ptr().add(skipped).cast(), length, libc::MADV_HUGEPAGE)
-                };
-            }
-        }
-    }
-
-    pub fn size(&self) -> usize {
-        self.layout.size()
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        if self.size() > 0 {
-            // SAFETY: it was allocated with this layout.
-            unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
-        }
-    }
-}
+use crate::process::block::Block;
+use crate::process::pool;
+use crate::{Client, Element, Result};
 
 /// The memory of one array: a block of its own, or the start of one from the pool. It need not be initialised.
 pub(crate) struct Allocation {
@@ -99,12 +28,13 @@ impl Allocation {
 
     /// Returns memory that is to become a buffer of `client`. It may hold an earlier array's bytes.
     pub fn for_upload(client: &Client, length: usize) -> Result<Self> {
-        if !Self::is_pooled_for(client, length) {
-            return Self::for_plugin(length);
-        }
-        let size = pool::size_class(length);
-        let block = pool::take(size).map_or_else(|| Block::for_plugin(size), Ok);
-        block.map(|block| Self { block, length, is_pooled: true }).or_else(|_| Self::for_plugin(length))
+        if Self::is_pooled_for(client, length) { Self::pooled(length) } else { Self::for_plugin(length) }
+    }
+
+    fn pooled(length: usize) -> Result<Self> {
+        pool::get(length)
+            .map(|block| Self { block, length, is_pooled: true })
+            .or_else(|_| Self::for_plugin(length))
     }
 
     pub fn is_pooled_for(client: &Client, length: usize) -> bool {
@@ -112,8 +42,8 @@ impl Allocation {
     }
 
     pub fn with_zeros(self) -> Self {
-        // SAFETY: the allocation has that many bytes.
-        unsafe { self.start().write_bytes(0, self.length) };
+        // SAFETY: we own the allocation, and nothing else uses it meanwhile.
+        zero(unsafe { contents(&self) });
         self
     }
 
@@ -133,7 +63,7 @@ impl Allocation {
     }
 
     pub fn start(&self) -> *mut u8 {
-        self.block.start.as_ptr()
+        self.block.start()
     }
 
     pub fn len(&self) -> usize {
@@ -175,6 +105,27 @@ impl<T: Element> HostArray<T> {
     /// Copies a slice into a new aligned array.
     pub fn from_slice(elements: &[T]) -> Result<Self> {
         Ok(Self { memory: Allocation::copy_of(bytes_of(elements))?, element: PhantomData })
+    }
+}
+
+#[cfg(feature = "safetensors")]
+impl HostArray<u8> {
+    /// Makes bytes that are soon dropped, in memory from the pool.
+    ///
+    /// # Safety
+    ///
+    /// If `write` succeeds, it must have written them all.
+    pub(crate) unsafe fn written_by(
+        length: usize,
+        write: impl FnOnce(&mut [std::mem::MaybeUninit<u8>]) -> Result<()>,
+    ) -> Result<Self> {
+        let memory = if length < pool::MIN_BYTES {
+            Allocation::for_plugin(length)
+        } else {
+            Allocation::pooled(length)
+        }?;
+        // SAFETY: the allocation is ours alone.
+        write(unsafe { contents(&memory) }).map(|()| Self { memory, element: PhantomData })
     }
 }
 

@@ -3,7 +3,9 @@
 mod async_download;
 mod c_shape;
 mod confirm;
+pub(crate) mod convert;
 pub(crate) mod copy;
+mod device;
 mod donate;
 mod download;
 mod foreign;
@@ -13,13 +15,14 @@ mod layout;
 pub(crate) mod open_promise;
 mod pieces;
 mod place;
-mod pool;
 pub(crate) mod producer;
 mod promise;
 pub(crate) mod raw_range;
 mod raw_read;
 mod readers;
-mod strided;
+pub(crate) mod reorder;
+mod send;
+pub(crate) mod strided;
 mod transfer_manager;
 mod upload;
 mod writer;
@@ -105,11 +108,17 @@ pub(crate) struct Facts {
     pub device: Device,
     pub shape: Shape,
     layout: OnceBox<Layout>,
+    /// The address of the caller's memory that the plugin was asked to use in place, or 0.
+    lent: usize,
 }
 
 impl Facts {
     pub fn new(device: Device, shape: Shape) -> Arc<Self> {
-        Arc::new(Self { key: shape.key().map_or(0, Into::into), device, shape, layout: OnceBox::new() })
+        Self::of_loan(device, shape, 0)
+    }
+
+    fn of_loan(device: Device, shape: Shape, lent: usize) -> Arc<Self> {
+        Arc::new(Self { key: shape.key().map_or(0, Into::into), device, shape, layout: OnceBox::new(), lent })
     }
 }
 

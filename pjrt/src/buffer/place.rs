@@ -3,8 +3,7 @@
 use pjrt_sys::{PJRT_Device, PJRT_Memory};
 
 use super::{Buffer, Facts};
-use crate::error::optional;
-use crate::{Client, Device, Error, ErrorKind, Memory, Result, Shape};
+use crate::{Client, Device, Error, ErrorKind, Layout, Memory, Result, Shape};
 
 /// A [`Device`], meaning its default memory, or a [`Memory`]. References to both convert into it.
 #[derive(Clone, Copy, Debug)]
@@ -149,13 +148,17 @@ impl Buffer {
 
     /// Waits, and uploads its row-major bytes as an array of `shape`.
     pub(super) fn copy_through_host(&self, place: Place<'_>, shape: &Shape) -> Result<Buffer> {
-        self.client().upload(shape.dims()).to(place).bytes_of(shape.element_type()).copy(&self.to_bytes()?)
+        let upload = self.client().upload(shape.dims()).to(place).bytes_of(shape.element_type());
+        if shape != &*self.static_shape()? {
+            return upload.copy(&self.to_bytes()?);
+        }
+        let source = self.on_host()?;
+        upload.strides(&source.window.strides).copy(source.bytes())
     }
 
     fn shares_order_with(&self, copy: &Buffer) -> Result<bool> {
-        let shape = self.shape();
-        let ours = if shape.has_order() { optional(|| self.layout())? } else { None };
-        ours.map_or(Ok(true), |ours| Ok(ours.order(shape).eq(copy.layout()?.order(shape))))
+        self.own_order()?
+            .map_or(Ok(true), |ours| Ok(Layout::orders_agree(self.shape(), Some(ours), Some(copy.layout()?))))
     }
 
     fn copy_directly(&self, to: Destination) -> Result<Buffer> {

@@ -57,8 +57,10 @@ impl Buffer {
     pub(super) fn read_until_produced(&self, reading: Reading, copy: &Self) -> Result<()> {
         let followed = optional(|| {
             raw::require_events(self.api())?;
+            let ticket = copy.device().backlog().ticket();
             // SAFETY: the plugin just gave us the event.
-            unsafe { RawEvent::new(self.client(), copy.ready_event()?) }.then(Box::new(|_| drop(reading)))
+            unsafe { RawEvent::new(self.client(), copy.ready_event()?) }
+                .then(Box::new(|_| drop((reading, ticket))))
         });
         if !matches!(followed, Ok(Some(()))) {
             self.note_run(None);

@@ -1,21 +1,26 @@
 //! From the host to a device.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use pjrt_sys::{PJRT_Buffer_Destroy_Args, PJRT_HostBufferSemantics as Semantics};
+use pjrt_sys::PJRT_HostBufferSemantics as Semantics;
 use smallvec::SmallVec;
 
 use super::download::{contents, normalise};
 use super::host::Allocation;
 use super::place::Destination;
-use super::strided::Strided;
+use super::send::{DataOwner, Target, send};
+use super::strided::{self, Window};
 use super::{Buffer, Facts, Place};
 use crate::element::bytes_of;
-use crate::event::raw::{self, RawEvent};
-use crate::process::gate;
+use crate::error::optional;
+use crate::process::block::PLUGIN_ALIGNMENT;
 use crate::raw::dispatch::dispatch;
 use crate::shape::Dims;
-use crate::{Client, Element, ElementType, Error, Result, Shape};
+use crate::{Client, Element, ElementType, Error, ErrorKind, Layout, Result, Shape};
+
+/// Writes an array's elements into the memory that is to be uploaded.
+type Writer<'a> = dyn FnMut(&mut [MaybeUninit<u8>]) -> Result<()> + 'a;
 
 /// An array that is about to be put on a device. [`Client::upload`] starts one.
 ///
@@ -36,14 +41,7 @@ pub struct Upload<'a> {
     strides: Option<SmallVec<[isize; 4]>>,
     offset: Option<usize>,
     bytes_of: Option<ElementType>,
-}
-
-/// Who keeps the data alive while the plugin uses it.
-enum DataOwner {
-    /// The caller, for the call only.
-    Caller,
-    Ours(Allocation),
-    Theirs(Arc<dyn Send + Sync>, Semantics),
+    layout: Option<&'a Layout>,
 }
 
 impl Client {
@@ -80,6 +78,7 @@ impl Client {
             strides: None,
             offset: None,
             bytes_of: None,
+            layout: None,
         }
     }
 }
@@ -92,7 +91,7 @@ impl<'a> Upload<'a> {
 
     /// Sets the data's stride along each dimension, in elements.
     ///
-    /// They may be zero or negative. Unless they are row-major, the elements are first gathered in one pass
+    /// They may be zero or negative. Unless they are the buffer's own, the elements are first gathered in one pass
     /// on the host.
     pub fn strides(self, strides: impl AsRef<[isize]>) -> Self {
         Self { strides: Some(strides.as_ref().into()), ..self }
@@ -103,6 +102,22 @@ impl<'a> Upload<'a> {
     /// With this or with strides, the data may be longer than the array.
     pub fn offset(self, offset: usize) -> Self {
         Self { offset: Some(offset), ..self }
+    }
+
+    /// Sets the buffer's layout on the device, such as a [parameter's](crate::Port::layout), instead of the default.
+    ///
+    /// The data is still row-major, unless it has [`strides`](Self::strides). If the plugin cannot make a buffer with that
+    /// order of dimensions, the upload fails with [`ErrorKind::Unsupported`].
+    ///
+    /// ```
+    /// # let client = pjrt::Client::cpu()?;
+    /// let by_columns = pjrt::Layout::column_major(2);
+    /// let matrix = client.upload([2, 3]).strides([1, 2]).layout(&by_columns).copy(&[1, 4, 2, 5, 3, 6])?;
+    /// assert_eq!(matrix.view_with_layout::<i32>(&by_columns)?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), pjrt::Error>(())
+    /// ```
+    pub fn layout(self, layout: impl Into<Option<&'a Layout>>) -> Self {
+        Self { layout: layout.into(), ..self }
     }
 
     /// Treats the data, which must be `u8`, as the native-endian bytes of elements of this type.
@@ -131,9 +146,38 @@ impl<'a> Upload<'a> {
     ///
     /// For that it must be aligned to 64 bytes, as a [`HostArray`](crate::HostArray) is. It is never written
     /// to, even if the buffer is donated, and is dropped once the buffer and the work on it are gone.
+    ///
+    /// Other data is copied, as a large `Vec` usually is. [`Buffer::is_zero_copy`] tells which happened.
     #[inline]
     pub fn zero_copy<T: Element>(self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
         self.lend(data, Semantics::PJRT_HostBufferSemantics_kImmutableZeroCopy)
+    }
+
+    /// Uses `data` as the buffer's memory as [`zero_copy`](Self::zero_copy) does, or else fails with
+    /// [`ErrorKind::Unsupported`] and the reason. Give it an `Arc` to keep the data in that case.
+    pub fn try_zero_copy<T: Element>(self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
+        let (owner, width) = (Arc::new(data), self.bytes_of.unwrap_or(T::TYPE).bytes());
+        let first =
+            (*owner).as_ref().as_ptr().addr().wrapping_add(self.offset.unwrap_or(0).wrapping_mul(width));
+        let buffer = self.zero_copy(super::Shared::new(&owner))?;
+        if buffer.shape().element_count() == 0 || buffer.is_zero_copy()? {
+            return Ok(buffer);
+        }
+        let (reason, advice) = match buffer.shape().element_type() {
+            _ if optional(|| buffer.is_on_cpu())? != Some(true) => {
+                ("the device has memory of its own", "Use take.")
+            }
+            narrow if narrow.bits() < 8 => ("the plugin packs its elements", "Use take."),
+            _ if !first.is_multiple_of(PLUGIN_ALIGNMENT) => {
+                ("the data is not aligned to 64 bytes", "Keep it in a HostArray, or let zero_copy copy it.")
+            }
+            _ => (
+                "the data had to be rewritten, or the plugin chose to copy it",
+                "Give it in the buffer's layout with no gaps, and booleans as 0 or 1.",
+            ),
+        };
+        let message = format!("cannot upload {} without a copy: {reason}", buffer.shape());
+        Err(Error::new(ErrorKind::Unsupported, message).advise(advice))
     }
 
     #[inline]
@@ -155,15 +199,54 @@ impl<'a> Upload<'a> {
         sent
     }
 
+    #[inline]
+    fn checked(&self, element_type: ElementType) -> Result<Target<'a>> {
+        let (shape, to) = (Shape::new(element_type, &self.dims)?, Destination::new(self.client, self.place)?);
+        let layout = self.layout.map(|layout| self.unless_default(layout, &shape)).transpose()?.flatten();
+        Ok(Target { shape, to, layout })
+    }
+
+    fn unless_default(&self, layout: &'a Layout, shape: &Shape) -> Result<Option<&'a Layout>> {
+        layout.require_rank_of(shape)?;
+        let may_differ = shape.has_order() && !self.client.quirks().has_one_address_space;
+        let default = if may_differ { optional(|| self.client.default_layout(shape))? } else { None };
+        if Layout::orders_agree(shape, Some(layout), default.as_ref()) {
+            return Ok(None);
+        }
+        // The C API's layouts cannot say that they are packed.
+        if shape.element_type().bits() < 8 {
+            return Err(only_default(format!("the elements of {shape}, which share bytes,")));
+        }
+        Ok(Some(layout))
+    }
+
     /// For an array that has no data to go by.
     pub(super) fn target(&self, element_type: ElementType) -> Result<(Shape, Destination)> {
-        Ok((Shape::new(element_type, &self.dims)?, Destination::new(self.client, self.place)?))
+        match self.checked(element_type)? {
+            Target { shape, to, layout: None } => Ok((shape, to)),
+            _ => Err(only_default("an array with no data".into())),
+        }
     }
 
     /// Makes an array of all zero bits.
     pub fn zeros(self, element_type: ElementType) -> Result<Buffer> {
-        let (shape, to) = self.target(element_type)?;
-        from_our_memory(Allocation::for_upload(self.client, shape.byte_count())?.with_zeros(), shape, to)
+        let target = self.checked(element_type)?;
+        let memory = target.allocate()?.with_zeros();
+        target.take(memory)
+    }
+
+    /// Makes a row-major array of what `write` puts in its memory. Booleans are then made 0 or 1.
+    ///
+    /// # Safety
+    ///
+    /// If `write` succeeds, it must have written every byte.
+    pub(crate) unsafe fn written_by(
+        self,
+        element_type: ElementType,
+        write: &mut Writer<'_>,
+    ) -> Result<Buffer> {
+        // SAFETY: the caller's promise, and the target is row-major.
+        unsafe { write_and_send(self.layout(None).checked(element_type)?, write) }
     }
 
     /// Allocates an array without filling it, for a program that overwrites a donated argument.
@@ -199,29 +282,11 @@ impl<'a> Upload<'a> {
             return Err(Error::invalid(format!("bytes_of takes u8 data, not {given}"))
                 .advise("Leave it out for typed data."));
         }
-        let shape = Shape::new(self.bytes_of.unwrap_or(given), &self.dims)?;
-        let to = Destination::new(self.client, self.place)?;
-        let booleans_as_bytes = self.bytes_of == Some(ElementType::Pred);
-        if self.strides.is_some() || self.offset.is_some() {
-            let dense = shape.row_major_strides();
-            let (first, strides) = (self.offset.unwrap_or(0), self.strides.as_ref().unwrap_or(&dense));
-            let source = Strided::new(data, &shape, first, strides)?;
-            if *strides != dense || shape.byte_count() == 0 {
-                let gathered = Allocation::for_upload(self.client, shape.byte_count())?;
-                // SAFETY: the allocation is ours alone, and `gather` fills it.
-                unsafe {
-                    source.gather(contents(&gathered));
-                    if booleans_as_bytes {
-                        normalise(ElementType::Pred, contents(&gathered));
-                    }
-                }
-                return from_our_memory(gathered, shape, to);
-            }
-            data = &data[first * shape.element_type().bytes()..][..shape.byte_count()];
-        }
-        if data.len() != shape.byte_count() {
-            let (unit, size) =
-                if self.bytes_of.is_some() { ("bytes", 1) } else { ("elements", given.bytes()) };
+        let target = self.checked(self.bytes_of.unwrap_or(given))?;
+        let (shape, width) = (&target.shape, target.shape.element_type().bytes());
+        let has_window = self.strides.is_some() || self.offset.is_some();
+        if !has_window && data.len() != shape.byte_count() {
+            let (unit, size) = if self.bytes_of.is_some() { ("bytes", 1) } else { ("elements", width) };
             let message = format!(
                 "the shape {shape} has {} {unit}, and the data has {}",
                 shape.byte_count() / size,
@@ -229,26 +294,75 @@ impl<'a> Upload<'a> {
             );
             return Err(Error::invalid(message).advise("Check the dimensions."));
         }
-        if booleans_as_bytes && !are_booleans(data) {
-            let copy = Allocation::copy_of(data)?;
-            // SAFETY: the allocation is ours alone, and has been filled.
-            unsafe { normalise(ElementType::Pred, contents(&copy)) };
-            return from_our_memory(copy, shape, to);
+        if has_window || target.layout.is_some() {
+            let strides = self.strides.unwrap_or_else(|| shape.row_major_strides());
+            let from = Window::within(data.len(), shape, self.offset.unwrap_or(0), &strides)?;
+            let to = Window::of(shape, target.host_order());
+            if shape.byte_count() == 0 || !from.is_like(&to, &self.dims) {
+                let mut gather = |memory: &mut [_]| {
+                    strided::copy(&self.dims, width, (data, &from), (memory, &to));
+                    Ok(())
+                };
+                // SAFETY: `to` has no gaps, so the copy writes every byte.
+                return unsafe { write_and_send(target, &mut gather) };
+            }
+            data = &data[from.offset * width..][..shape.byte_count()];
         }
-        // The plugin has to pack narrow types itself.
-        if matches!(keeper, DataOwner::Caller)
-            && shape.element_type().bits() >= 8
-            && Allocation::is_pooled_for(self.client, data.len())
-        {
-            return from_our_memory(
-                Allocation::for_upload(self.client, data.len())?.with_copy_of(data),
-                shape,
-                to,
-            );
+        let needs_own_copy = match keeper {
+            _ if self.bytes_of == Some(ElementType::Pred) && !are_booleans(data) => true,
+            DataOwner::Theirs(_, Semantics::PJRT_HostBufferSemantics_kImmutableZeroCopy)
+                if data.as_ptr().addr().is_multiple_of(PLUGIN_ALIGNMENT) =>
+            {
+                false
+            }
+            _ if target.host_order().is_some() => true,
+            // The plugin has to pack narrow types itself.
+            DataOwner::Caller => {
+                shape.element_type().bits() >= 8 && Allocation::is_pooled_for(self.client, data.len())
+            }
+            _ => false,
+        };
+        if needs_own_copy {
+            let mut copy = |memory: &mut [_]| {
+                super::copy::copy(data, memory);
+                Ok(())
+            };
+            // SAFETY: the copy writes every byte.
+            return unsafe { write_and_send(target, &mut copy) };
         }
-        // SAFETY: `data` has the shape's size, and is the caller's for the call or else `keeper`'s.
-        unsafe { transfer(data.as_ptr(), keeper, shape, to) }
+        // SAFETY: `data` has the shape's size and the host's order, and is the caller's for the call or else `keeper`'s.
+        // For any order but row-major, it is aligned and lent.
+        unsafe { send(data.as_ptr(), keeper, target) }
     }
+}
+
+impl Buffer {
+    /// Returns whether the buffer is the very memory that was given to [`Upload::zero_copy`], and not a copy of it.
+    ///
+    /// For a buffer that was made in that way, this waits until it is ready.
+    pub fn is_zero_copy(&self) -> Result<bool> {
+        Ok(self.facts.lent != 0 && self.in_place()?.is_some_and(|own| own.as_ptr().addr() == self.facts.lent))
+    }
+}
+
+/// # Safety
+///
+/// If `write` succeeds, it must have written every byte, in the [host's order](Target::host_order).
+unsafe fn write_and_send(target: Target<'_>, write: &mut Writer<'_>) -> Result<Buffer> {
+    let memory = target.allocate()?;
+    // SAFETY: the allocation is ours alone.
+    let bytes = unsafe { contents(&memory) };
+    write(bytes)?;
+    if target.shape.element_type() == ElementType::Pred {
+        // SAFETY: the caller's promise.
+        unsafe { normalise(ElementType::Pred, bytes) };
+    }
+    target.take(memory)
+}
+
+fn only_default(subject: String) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{subject} can only have the default layout"))
+        .advise("Leave the array and the program in the default layout.")
 }
 
 /// The CPU plugin aborts when a program branches on any other byte.
@@ -259,85 +373,4 @@ pub(super) fn are_booleans(bytes: &[u8]) -> bool {
 /// A user's destructor may block, or call the plugin.
 pub(super) fn drop_elsewhere(owner: Arc<dyn Send + Sync>) {
     dispatch(|| drop(owner));
-}
-
-/// `memory` must have been filled with the shape's elements.
-fn from_our_memory(memory: Allocation, shape: Shape, to: Destination) -> Result<Buffer> {
-    assert_eq!(memory.len(), shape.byte_count());
-    // SAFETY: the allocation has the shape's size, and is its own keeper.
-    unsafe { transfer(memory.start(), DataOwner::Ours(memory), shape, to) }
-}
-
-/// # Safety
-///
-/// `data` must point to the shape's elements in row-major order, for as long as `keeper` says.
-unsafe fn transfer(data: *const u8, keeper: DataOwner, shape: Shape, to: Destination) -> Result<Buffer> {
-    let client = to.device.client();
-    let api = client.api();
-    raw::require_events(api)?;
-    api.require::<PJRT_Buffer_Destroy_Args>()?;
-    let dims = shape.c_dims();
-    // Without strides, a plugin takes narrow elements to be packed.
-    let narrow = shape.element_type().bits() < 8;
-    let strides: SmallVec<[i64; 4]> = if narrow {
-        shape.row_major_strides().iter().map(|stride| *stride as i64).collect()
-    } else {
-        SmallVec::new()
-    };
-    let lent = matches!(keeper, DataOwner::Theirs(_, Semantics::PJRT_HostBufferSemantics_kImmutableZeroCopy));
-    let _pass = gate::enter()?;
-    // SAFETY: the shape, the type and the place have been checked, and the caller vouches for `data`.
-    let out = unsafe {
-        call!(
-            api,
-            PJRT_Client_BufferFromHostBuffer_Args {
-                client: client.ptr(),
-                data: data.cast(),
-                type_: shape.element_type().to_pjrt(api.version)?,
-                dims: dims.as_ptr(),
-                num_dims: dims.len(),
-                byte_strides: if strides.is_empty() { std::ptr::null() } else { strides.as_ptr() },
-                num_byte_strides: strides.len(),
-                host_buffer_semantics: match &keeper {
-                    DataOwner::Caller => Semantics::PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
-                    // Mutable, so that a donated buffer is reused. Nobody else can see this memory.
-                    DataOwner::Ours(_) => Semantics::PJRT_HostBufferSemantics_kMutableZeroCopy,
-                    DataOwner::Theirs(_, semantics) => *semantics,
-                },
-                device: to.device_ptr(),
-                memory: to.memory,
-            }
-        )
-    };
-    let out = match out {
-        Err(error) if error.details().is_thrown => {
-            // The plugin may have begun to read it.
-            std::mem::forget(keeper);
-            return Err(error);
-        }
-        other => other?,
-    };
-
-    // Never waited for: after a zero-copy upload, it comes only when the buffer has gone.
-    let released = match (api.handle(&out, out.done_with_host_buffer), keeper) {
-        (done, DataOwner::Caller) => {
-            // SAFETY: the plugin just gave us the event.
-            done.into_iter().for_each(|done| unsafe { raw::destroy(api, done.ptr()) });
-            Ok(())
-        }
-        // SAFETY: the plugin just gave us the event.
-        (Ok(done), keeper) => unsafe { RawEvent::new(client, done) }.then(Box::new(|_| match keeper {
-            DataOwner::Theirs(owner, _) => drop_elsewhere(owner),
-            DataOwner::Ours(memory) => drop(memory),
-            DataOwner::Caller => {}
-        })),
-        (Err(error), keeper) => {
-            // There is no knowing when the plugin has done with it.
-            std::mem::forget(keeper);
-            Err(error)
-        }
-    };
-    // SAFETY: the plugin just gave us a buffer of that shape, on that device.
-    let buffer = unsafe { Buffer::new(api.handle(&out, out.buffer)?, Facts::new(to.device, shape)) };
-    released.map(|()| buffer.with_own_memory(!lent).with_settled(true))
 }

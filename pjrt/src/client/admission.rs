@@ -354,7 +354,7 @@ impl<'a> Launch<'a> {
 
     /// Keeps the run's place on one of its devices, and its memory, until the result is dropped.
     pub fn slot(&self, device: &Device, reservation: Option<Arc<Reservation>>) -> Slot {
-        let (device, kind) = (device.index(), self.kind);
+        let (_ticket, device, kind) = (device.backlog().ticket(), device.index(), self.kind);
         self.admission.occupancy[device].0.fetch_add(1, SeqCst);
         let mut state = self.admission.state.lock();
         let number = state.next_number;
@@ -365,7 +365,7 @@ impl<'a> Launch<'a> {
             RunKind::OneDevice => queue.queued += 1,
             _ => queue.shared_runs += 1,
         }
-        Slot { admission: self.admission.clone(), device, kind, number, _reservation: reservation }
+        Slot { admission: self.admission.clone(), device, kind, number, _reservation: reservation, _ticket }
     }
 
     #[inline(never)]
@@ -393,6 +393,7 @@ pub(crate) struct Slot {
     kind: RunKind,
     pub number: RunNumber,
     _reservation: Option<Arc<Reservation>>,
+    _ticket: super::backlog::Ticket,
 }
 
 impl Drop for Slot {

@@ -188,6 +188,7 @@ impl ClientBuilder {
             nodes,
             roster: Default::default(),
             admission,
+            backlogs: inventory.devices.iter().map(|_| Arc::default()).collect(),
             takes_reservations,
             threads: (backend::schedulable_cores(), threads),
             general_paths_only: false.into(),

@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 mod assignment;
+pub(crate) mod backlog;
 mod builder;
 mod discover;
 mod gpu_options;
@@ -60,6 +61,8 @@ struct Runtime {
     general_paths_only: AtomicBool,
     launch_order: Mutex<()>,
     admission: Option<Arc<Admission>>,
+    /// One for each device.
+    backlogs: Vec<Arc<backlog::Backlog>>,
     /// Whether its plugin allocates from the memory that is reserved for a run.
     takes_reservations: bool,
     /// The cores that it could use when it was made, and the number that the environment asked for instead.
@@ -189,6 +192,10 @@ impl Client {
     #[inline]
     pub(crate) fn admission(&self) -> Option<&Arc<Admission>> {
         self.0.runtime.admission.as_ref()
+    }
+
+    pub(crate) fn backlog(&self, device: usize) -> &Arc<backlog::Backlog> {
+        &self.0.runtime.backlogs[device]
     }
 
     pub(crate) fn takes_reservations(&self) -> bool {

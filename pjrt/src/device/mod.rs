@@ -35,6 +35,10 @@ impl Device {
         self.index
     }
 
+    pub(crate) fn backlog(&self) -> &std::sync::Arc<crate::client::backlog::Backlog> {
+        self.client.backlog(self.index)
+    }
+
     pub(crate) fn facts(&self) -> &DeviceFacts {
         &self.client.inventory().devices[self.index]
     }

@@ -1,6 +1,5 @@
 //! The types of array elements, as values and as Rust types.
 
-mod convert;
 mod minifloat;
 mod scalar;
 mod small;
@@ -10,7 +9,6 @@ use std::fmt;
 use once_cell::race::OnceBox;
 use pjrt_sys::PJRT_Buffer_Type;
 
-pub(crate) use convert::{to_f32s, to_f64s};
 pub(crate) use scalar::bytes_of;
 pub use scalar::{Complex, Element, Plain};
 pub use small::*;

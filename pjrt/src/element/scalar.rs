@@ -65,9 +65,7 @@ element!(f64 => F64, Plain);
 element!(Complex<f32> => C64, Plain);
 element!(Complex<f64> => C128, Plain);
 
-#[cfg(feature = "half-2")]
 element!(half::f16 => F16, Plain);
-#[cfg(feature = "half-2")]
 element!(half::bf16 => BF16, Plain);
 #[cfg(feature = "num-complex-0_4")]
 element!(num_complex::Complex<f32> => C64, Plain);

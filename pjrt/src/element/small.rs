@@ -11,16 +11,23 @@ use super::scalar::element;
 use crate::Error;
 
 macro_rules! float {
-    ($(#[$doc:meta])* $name:ident($bits:ty), $exponent:literal, $fraction:literal, $bias:literal, $specials:ident $(, $plain:ident)?) => {
+    ($(#[$doc:meta])* $name:ident(u8), $exponent:literal, $fraction:literal, $bias:literal, $specials:ident $(, $plain:ident)?) => {
+        impl $name {
+            const FORMAT: Format =
+                Format { exponent_bits: $exponent, fraction_bits: $fraction, bias: $bias, specials: Specials::$specials };
+        }
+        float!($(#[$doc])* $name(u8), |value| Self::FORMAT.encode(value) as u8, |bits| Self::FORMAT.decode(bits.into()) $(, $plain)?);
+    };
+    ($(#[$doc:meta])* $name:ident(half::$half:ident)) => {
+        float!($(#[$doc])* $name(u16), |value| half::$half::from_f32(value).to_bits(), |bits| half::$half::from_bits(bits).to_f32(), Plain);
+    };
+    ($(#[$doc:meta])* $name:ident($bits:ty), |$value:ident| $encoded:expr, |$pattern:ident| $decoded:expr $(, $plain:ident)?) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Default)]
         #[repr(transparent)]
         pub struct $name($bits);
 
         impl $name {
-            const FORMAT: Format =
-                Format { exponent_bits: $exponent, fraction_bits: $fraction, bias: $bias, specials: Specials::$specials };
-
             /// Returns the value with these bits. Any above the type's width are dropped.
             pub const fn from_bits(bits: $bits) -> Self {
                 Self(bits & (<$bits>::MAX >> (<$bits>::BITS as usize - ElementType::$name.bits())))
@@ -36,14 +43,15 @@ macro_rules! float {
             /// One that is too large becomes infinity if the type has it, or else NaN if it has that, or else
             /// the largest value.
             #[inline]
-            pub fn from_f32(value: f32) -> Self {
-                Self(Self::FORMAT.encode(value) as $bits)
+            pub fn from_f32($value: f32) -> Self {
+                Self($encoded)
             }
 
             /// Converts the value to `f32`, exactly.
             #[inline]
             pub fn to_f32(self) -> f32 {
-                Self::FORMAT.decode(self.0.into())
+                let $pattern = self.0;
+                $decoded
             }
         }
 
@@ -141,11 +149,11 @@ macro_rules! printed_as {
 
 float! {
     /// IEEE 754 half precision.
-    F16(u16), 5, 10, 15, Ieee, Plain
+    F16(half::f16)
 }
 float! {
     /// bfloat16: the upper half of an `f32`.
-    BF16(u16), 8, 7, 127, Ieee, Plain
+    BF16(half::bf16)
 }
 float! {
     /// An 8-bit float with 3 bits of exponent, up to 15.5.

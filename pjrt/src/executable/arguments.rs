@@ -280,7 +280,7 @@ impl Executable {
             let (has, needs) = (order(buffer.layout().ok()), order(parameter.layout()));
             (
                 format!("is {given} with the layout {has:?}, and the program takes {needs:?}"),
-                "Compile both programs for the same layout.",
+                "Upload it with Upload::layout and the parameter's layout, or convert it with Buffer::copy_with_layout or Array::into_layout.",
             )
         };
         self.bad_argument(index, &problem).advise(advice)

@@ -128,14 +128,15 @@ impl Client {
             Some(isolated) => isolated.compile_for_client(self, &program, resolved),
             None => self.mapping_code(|| self.compile_here(&program, resolved)),
         };
-        match &options.cache {
+        let executable = match &options.cache {
             // The other nodes may have found it in their caches, and will then never compile it.
             Some(cache) if self.quirks().shards_autotuning && self.nodes() > 1 => {
                 cache.get_or_compile(self, &program, &resolved, &|| compile(&resolved.tuned_alone()?))
             }
             Some(cache) => cache.get_or_compile(self, &program, &resolved, &|| compile(&resolved)),
             None => compile(&resolved),
-        }
+        }?;
+        executable.confirm_layouts(&resolved.bytes).map(|()| executable)
     }
 
     fn compile_here(&self, program: &Prepared<'_>, options: &Resolved) -> Result<Executable> {
@@ -211,10 +212,11 @@ impl Topology {
         let program = self.plugin().prepare(self.quirks(), program, options)?;
         let options = self.resolve(&program, options)?;
         let _span = tracing::info_span!("pjrt.compile", bytes = program.code().len()).entered();
-        match isolated {
+        let compiled = match isolated {
             Some(isolated) => isolated.compile_for_topology(self, &program, &options),
-            None => self.compile_here(&program, options),
-        }
+            None => self.compile_here(&program, options.clone()),
+        }?;
+        compiled.confirm_layouts(&options.bytes).map(|()| compiled)
     }
 
     fn compile_here(&self, program: &Prepared<'_>, options: Resolved) -> Result<Compiled> {

@@ -133,6 +133,18 @@ impl Outputs {
         unsafe { producer.watch(self.finished) }
     }
 
+    /// Keeps a run that is not followed in its device's backlog, until it ends.
+    #[inline(never)]
+    pub(super) fn enter_backlog(&self) -> Result<()> {
+        // SAFETY: `self` keeps the event alive.
+        let has_ended = optional(|| unsafe { raw::has_ended(self.facts.api, self.finished) });
+        if !matches!(has_ended, Ok(Some(true))) && raw::require_events(self.facts.api).is_ok() {
+            let ticket = self.facts.device.backlog().ticket();
+            self.shared_event().clone().then(Box::new(|_| drop(ticket)))?;
+        }
+        has_ended.map(drop)
+    }
+
     #[inline]
     fn client(&self) -> &Client {
         self.facts.device.client()

@@ -198,7 +198,12 @@ impl Executable {
             return self.start_with_hooks(first, arguments, options, for_plugin, pass, started);
         }
         // SAFETY: the arguments have been checked and prepared, and `options` outlives the call.
-        unsafe { self.launch(&pass, first, arguments, &mut for_plugin, started) }
+        unsafe { self.launch(&pass, first, arguments, &mut for_plugin, started) }?;
+        // A run that is admitted has its ticket already.
+        match self.client().admission() {
+            Some(_) => Ok(()),
+            None => started.iter().flatten().try_for_each(Outputs::enter_backlog),
+        }
     }
 
     #[inline(never)]
@@ -229,14 +234,22 @@ impl Executable {
                 lease.abandon();
             }
         })?;
-        let keep = |outputs: &Outputs| {
-            let lease = lease.clone();
+        let keep = |(outputs, device): (&Outputs, &Device)| {
+            let (lease, ticket) = (lease.clone(), device.backlog().ticket());
             outputs.shared_event().clone().then(Box::new(|_| {
                 lease.device_ended();
+                drop(ticket);
                 dispatch(move || drop(lease));
             }))
         };
-        started.iter().flatten().map(keep).collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
+        started
+            .iter()
+            .flatten()
+            .zip(devices)
+            .map(keep)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Result<()>>()?;
         drop(pass);
 
         // Outputs that were computed from zeros must not be taken for good ones.

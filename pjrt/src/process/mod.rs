@@ -4,6 +4,7 @@
 //! to be used leads: the others find its [`Shared`], and call it. docs/hosts.md describes that struct and [`Member`],
 //! which are a stored format. A field may be added at the end of either, and none may change.
 
+pub(crate) mod block;
 pub(crate) mod environment;
 mod exit;
 pub(crate) mod gate;
@@ -13,6 +14,7 @@ pub(crate) mod image;
 pub(crate) mod imports;
 mod leader;
 pub(crate) mod library;
+pub(crate) mod pool;
 mod registry;
 #[cfg(all(test, loom))]
 mod registry_model;

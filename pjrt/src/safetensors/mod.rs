@@ -80,7 +80,8 @@ impl TensorFile {
     }
 
     /// Maps a file into memory. Uploads go straight from the map, and on the CPU, a tensor that starts
-    /// at a multiple of 64 bytes in the file is not copied at all.
+    /// at a multiple of 64 bytes in the file is not copied at all. Most files align their tensors less, and those are copied:
+    /// [`Buffer::is_zero_copy`](crate::Buffer::is_zero_copy) tells, and [`Tensor::try_zero_copy`] refuses to copy.
     ///
     /// # Safety
     ///
@@ -111,8 +112,12 @@ impl TensorFile {
     ///
     /// If there is none, the error is [`ErrorKind::NotFound`] and suggests one.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
-        let index = self.tensors.binary_search_by(|tensor| tensor.name().cmp(name));
-        index.map(|index| &self.tensors[index]).map_err(|_| self.missing(name))
+        self.get(name).ok_or_else(|| self.missing(name))
+    }
+
+    /// Returns the tensor with this name, or `None`, without the search for a similar name that [`tensor`](Self::tensor) makes.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.binary_search_by(|tensor| tensor.name().cmp(name)).ok().map(|index| &self.tensors[index])
     }
 
     /// Returns the header's free-form text, such as `format` = `pt`.

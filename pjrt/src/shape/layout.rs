@@ -13,7 +13,7 @@ const SPECIAL_SIZES: [(&str, i64); 2] = [("*", i64::MIN), ("d", i64::MIN + 1)];
 
 /// The order and tiling of an array's elements in a device's memory.
 ///
-/// Downloads are always row-major, whatever this is.
+/// Downloads are row-major whatever this is, unless they [ask for another order](crate::Buffer::to_vec_with_layout).
 ///
 /// `Display` and `FromStr` use XLA's notation. Two layouts are equal if their orders and tiles are,
 /// since not every call that gives a layout gives its [`annotations`](Self::annotations).
@@ -44,8 +44,49 @@ impl Layout {
         })
     }
 
-    pub(crate) fn row_major(rank: usize) -> Self {
-        Self { minor_to_major: (0..rank).rev().collect(), tiles: Vec::new(), annotations: String::new() }
+    /// Returns the layout in which the last dimension varies fastest, as in C.
+    pub fn row_major(rank: usize) -> Self {
+        Self::untiled((0..rank.min(MAX_RANK + 1)).rev().collect())
+    }
+
+    /// Returns the layout in which the first dimension varies fastest, as in Fortran.
+    pub fn column_major(rank: usize) -> Self {
+        Self::untiled((0..rank.min(MAX_RANK + 1)).collect())
+    }
+
+    /// Makes a layout from its dimensions, starting with the one that varies fastest. It fails unless each is named once.
+    pub fn from_minor_to_major(order: impl AsRef<[usize]>) -> Result<Self> {
+        let order = order.as_ref();
+        if order.len() > MAX_RANK || !(0..order.len()).all(|axis| order.contains(&axis)) {
+            return Err(Error::invalid(format!(
+                "{:?} is not an order of dimensions",
+                &order[..order.len().min(MAX_RANK)]
+            ))
+            .advise("Name each dimension once, counting from 0."));
+        }
+        Ok(Self::untiled(order.into()))
+    }
+
+    fn untiled(minor_to_major: Dims) -> Self {
+        Self { minor_to_major, tiles: Vec::new(), annotations: String::new() }
+    }
+
+    pub(crate) fn require_rank_of(&self, shape: &Shape) -> Result<()> {
+        if self.minor_to_major.len() != shape.dims.len() {
+            return Err(Error::invalid(format!("{self} is not a layout of {shape}"))
+                .advise("Give one of the same rank."));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the elements lie in the same order in both. `None` is row-major.
+    #[inline]
+    pub(crate) fn orders_agree(shape: &Shape, one: Option<&Self>, other: Option<&Self>) -> bool {
+        !shape.has_order()
+            || match (one, other) {
+                (Some(one), Some(other)) => one.order(shape).eq(other.order(shape)),
+                _ => one.or(other).is_none_or(|layout| layout.is_row_major(shape)),
+            }
     }
 
     pub(crate) fn with_annotations(self, annotations: String) -> Self {

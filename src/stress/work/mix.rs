@@ -6,7 +6,7 @@ use std::sync::mpsc::Sender;
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use pjrt::array::{Array, Placement};
-use pjrt::{Arg, Buffer, BufferPromise, Client, Code, Device, ElementType, Outputs};
+use pjrt::{Arg, Buffer, BufferPromise, Client, Code, Device, ElementType, ErrorKind, Layout, Outputs};
 
 use super::programs::{HEAVY, MODULUS, ON_PURPOSE, Program, fails_gate};
 
@@ -73,6 +73,7 @@ impl<'a> Mix<'a> {
                 1 => self.copy(device)?,
                 2 => self.values[device].pop().iter().try_for_each(Value::check)?,
                 3 => repeated = repeated.map(|(_, device)| (self.choose().0, device)),
+                5 => self.reorder(device).context("in a copy with another layout")?,
                 4 => self.hand_on(device).context("in handing on a buffer that is being read")?,
                 _ => self.run(program, device).with_context(|| format!("in a run of `{}`", program.name))?,
             }
@@ -158,6 +159,27 @@ impl<'a> Mix<'a> {
             Ok(buffer) => self.keep(device, Value { buffer, expected, origin }),
             Err(error) => expect_failure(expected.is_none(), error)?,
         }
+        Ok(())
+    }
+
+    /// Passes a value through a column-major buffer, and sometimes waits for all of the device's work.
+    fn reorder(&mut self, device: usize) -> Result<()> {
+        let (source, mut spread) = (self.take(device)?, [0.0_f32; 8]);
+        if let Err(error) = source.buffer.read_strided_into(&mut spread, 7, [-2]) {
+            return expect_failure(source.expected.is_none(), error);
+        }
+        let (place, by_columns) = (&self.devices[device], Layout::column_major(2));
+        let upload = place.client().upload([2, 2]).to(place).offset(1).strides([2, 4]);
+        let square = match upload.clone().layout(&by_columns).copy(&spread) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => upload.copy(&spread)?,
+            other => other?,
+        };
+        let buffer =
+            place.client().upload([4]).to(place).take(square.to_vec_with_layout::<f32>(&by_columns)?)?;
+        if self.random.u8(..8) == 0 {
+            place.synchronize()?;
+        }
+        self.keep(device, Value { buffer, expected: source.expected, origin: "a change of layout" });
         Ok(())
     }
 

@@ -3,10 +3,13 @@
 mod downloads;
 mod elements;
 pub(crate) mod events;
+mod layouts;
 mod lifetimes;
 mod notation;
 mod pool;
 mod round_trips;
+mod sharing;
+mod strides;
 mod uploads;
 
 use pjrt::{Buffer, Client, ElementType, Executable};

@@ -40,6 +40,24 @@ fn memory_is_reused_only_once_its_buffer_has_gone_and_shows_nothing_of_it() {
 }
 
 #[test]
+fn the_plugins_own_large_arrays_are_recycled_and_given_back() {
+    alone(|client| {
+        let (length, address) = (10 * MIB, |buffer: &pjrt::Buffer| buffer.view::<f32>().unwrap().as_ptr());
+        let (double, data, before) = (super::doubler(&client, length), vec![1.5_f32; length], resident());
+        let (x, mut seen) = (client.buffer(&data, [length]).unwrap(), std::collections::HashSet::new());
+        for _ in 0..10 {
+            let [y] = double.run([&x]).unwrap().into_array().unwrap();
+            let copy = y.copy_to(&client.devices()[1]).unwrap();
+            assert!(copy.view::<f32>().unwrap().iter().step_by(999).all(|each| *each == 3.0));
+            seen.extend([address(&y), address(&copy)]);
+        }
+        assert!(seen.len() <= 6 && seen.iter().all(|start| start.addr() % (2 * MIB) == 0), "{seen:?}");
+        drop(x);
+        eventually("the pool is empty", || resident() < before + 16 * MIB);
+    });
+}
+
+#[test]
 fn memory_is_flat_over_many_transfers_and_is_given_back() {
     alone(|client| {
         let mut random = fastrand::Rng::with_seed(18);

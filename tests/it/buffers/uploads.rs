@@ -43,7 +43,7 @@ fn strides_may_be_zero_or_negative_but_stay_inside_the_data() {
     assert_error(read(4, &[-3, -1]), INVALID, &["elements -1 to 4"]);
     assert_error(read(2, &[3, 1]), INVALID, &["elements 2 to 7", "has 7"]);
     for (offset, stride) in [(usize::MAX, 0), (0, isize::MAX), (usize::MAX, isize::MIN)] {
-        assert_error(read(offset, &[stride; 2]), INVALID, &["reads elements"]);
+        assert_error(read(offset, &[stride; 2]), INVALID, &["covers elements"]);
     }
 }
 

@@ -231,7 +231,8 @@ fn a_row_major_handler_of_the_users_sits_between_lapacks_calls() {
         client.plugin().register_handler("numbered", numbered).unwrap();
         let executable = pjrt_jax::compile(&client, &text, &CompileOptions::new()).unwrap();
         // The factor is [4, 7; 4, 15], with the upper part left alone, and the handler makes that [4, 8; 6, 18].
-        let outputs = executable.run([client.buffer(&[16.0_f32, 7.0, 16.0, 241.0], [2, 2]).unwrap()]).unwrap();
+        let outputs =
+            executable.run([client.buffer(&[16.0_f32, 7.0, 16.0, 241.0], [2, 2]).unwrap()]).unwrap();
         assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [2.0, 8.0, 3.0, 3.0]);
     });
 }

@@ -152,7 +152,10 @@ fn an_onnx_model_and_an_hlo_proto_without_a_name_are_known() {
     );
     // `torch.save` writes a zip archive, and used to write a pickle.
     for start in [&b"PK\x03\x04\0\0"[..], b"\x80\x02\x8a\x0a"] {
-        assert_contains(Program::from(start).summary().unwrap_err(), &["PyTorch", "docs/onnx-and-pytorch.md"]);
+        crate::support::assert_contains(
+            Program::from(start).summary().unwrap_err(),
+            &["PyTorch", "docs/onnx-and-pytorch.md"],
+        );
     }
 
     let named = fixture("matmul.pb");

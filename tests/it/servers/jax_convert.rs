@@ -86,6 +86,25 @@ fn the_recipes_in_messages_work() {
 }
 
 #[test]
+fn the_command_and_a_model_feed_a_column_major_argument() {
+    let folder = scratch();
+    let script = "import jax, numpy as np
+from jax.experimental.layout import Format, Layout
+x = np.arange(6, dtype='f').reshape(2, 3)
+f = jax.jit(lambda x: -x, in_shardings=Format(Layout((1, 0)), jax.numpy.asarray(x).sharding))
+exported = jax.export.export(f)(jax.ShapeDtypeStruct(x.shape, x.dtype))
+open('f.jax', 'wb').write(exported.serialize()), open('f.mlir', 'w').write(exported.mlir_module()), np.save('x.npy', x + 1)
+assert 'mhlo.layout_mode = \"{0,1}\"' in exported.mlir_module()";
+    run_python(folder.path(), script);
+    for line in ["run f.jax --input x.npy", "run f.mlir --input x.npy"] {
+        assert_contains(
+            run(&mut command(folder.path(), line)).exits(0).stdout,
+            &["[-1.0, -2.0, -3.0]", "[-4.0, -5.0, -6.0]"],
+        );
+    }
+}
+
+#[test]
 fn a_conversion_needs_python_once() {
     let (client, folder, case) = (client(), scratch(), Case::named(&saved(), "mlp_symbolic"));
     let (converter, export) = (Converter::new(&client).cache_in(folder.path()), case.export());

@@ -17,8 +17,9 @@ use crate::invalid;
 
 /// OpenBLAS keeps large tables on the stack, and a light program runs on its caller's thread.
 const STACK_BYTES: usize = 1 << 20;
-/// OpenBLAS uses threads of its own for a matrix of more elements than this.
+/// OpenBLAS's own threads gain little on a matrix of up to this many elements, and as much as ours could above the second.
 const SMALL_MATRIX: usize = 10_000;
+const LARGE_MATRIX: usize = 1 << 20;
 /// About as many multiplications as take the time of waking a thread several times over, and of one call.
 const COST_OF_A_THREAD: usize = 200_000;
 const COST_OF_A_CALL: usize = 1_000;
@@ -144,7 +145,7 @@ impl<'a> Batch<'a> {
         // Neighbours share cache lines, so a thread takes several at a time.
         let at_a_time = (self.count / (16 * threads.max(1))).clamp(1, 64);
         let worker = || {
-            let (mut permit, mut taken) = (Permit::acquire(), VecDeque::new());
+            let (mut permit, mut taken) = (Permit::acquire(threads > 1), VecDeque::new());
             let next = || {
                 permit.yield_if_wanted();
                 if taken.is_empty() {
@@ -159,7 +160,9 @@ impl<'a> Batch<'a> {
     }
 
     fn threads(&self) -> usize {
-        if self.count == 0 || self.m as usize * self.n as usize > SMALL_MATRIX {
+        let elements = self.m as usize * self.n as usize;
+        if self.count == 0 || elements > if self.count < *MOST_THREADS { SMALL_MATRIX } else { LARGE_MATRIX }
+        {
             return self.count.min(1);
         }
         let cost = self.count.saturating_mul(self.multiplications() + COST_OF_A_CALL);

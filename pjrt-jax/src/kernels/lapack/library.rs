@@ -1,6 +1,7 @@
 //! Finding and loading a LAPACK with 32-bit integers.
 
 use std::env::consts::ARCH;
+use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -28,7 +29,11 @@ pub struct Lapack {
     pub double: Routines<f64>,
     pub single_complex: Routines<Complex<f32>>,
     pub double_complex: Routines<Complex<f64>>,
+    pub threads: Option<ThreadControls>,
 }
+
+/// OpenBLAS's functions that get and set its number of threads.
+pub type ThreadControls = (extern "C" fn() -> c_int, extern "C" fn(c_int));
 
 pub struct Routines<T: Scalar> {
     pub common: generated::Common<T, T::Real>,
@@ -135,7 +140,11 @@ fn load(path: &Path) -> Result<Lapack, libloading::Error> {
     let library = &*Box::leak(Box::new(library));
     // SAFETY: the symbol is not used.
     let prefix = if unsafe { library.get::<*const ()>("scipy_dpotrf_") }.is_ok() { "scipy_" } else { "" };
+    let [get, set] = ["get", "set"].map(|verb| format!("{prefix}openblas_{verb}_num_threads"));
+    // SAFETY: these are their types in cblas.h, they take any number, and the library stays open.
+    let threads = unsafe { library.get(get.as_str()).ok().zip(library.get(set.as_str()).ok()) };
     let lapack = Lapack {
+        threads: threads.map(|(get, set)| (*get, *set)),
         path: path.into(),
         single: routines(library, prefix)?,
         double: routines(library, prefix)?,

@@ -64,7 +64,8 @@ fn require(bytes: usize) -> Result<()> {
 
 /// Checks that a library can start its threads and give one caller a buffer.
 pub fn check_load(library: &Path) -> Result<()> {
-    let is_for_scipy = library.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libscipy"));
+    let is_for_scipy =
+        library.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libscipy"));
     require(CODE + (*THREADS + 1) * if is_for_scipy { SCIPY_BUFFER } else { LARGEST_BUFFER })
 }
 

@@ -5,7 +5,7 @@ mod reference;
 #[cfg(any(feature = "dlpack", feature = "ndarray-0_17"))]
 mod scattered;
 mod shared;
-mod view;
+pub(super) mod view;
 
 pub use dma::DmaArray;
 pub use reference::ExternalReference;

@@ -141,7 +141,9 @@ impl<'a> ForeignMemory<'a> {
             _ => error,
         })?;
         // SAFETY: the plugin just gave us a buffer of that shape, on that device.
-        let buffer = unsafe { Buffer::new(api.handle(&out, out.buffer)?, Facts::new(to.device, self.shape)) };
+        let buffer = unsafe {
+            Buffer::new(api.handle(&out, out.buffer)?, Facts::of_loan(to.device, self.shape, start.addr()))
+        };
         if !is_row_major {
             require_order(&buffer, &wanted)?;
         }
@@ -189,13 +191,14 @@ impl<'a> ForeignMemory<'a> {
 }
 
 /// Some plugins ignore the order, and would read the array transposed.
-fn require_order(buffer: &Buffer, wanted: &Layout) -> Result<()> {
+pub(in crate::buffer) fn require_order(buffer: &Buffer, wanted: &Layout) -> Result<()> {
     let shape = buffer.shape();
     if !shape.has_order() || buffer.layout()?.order(shape).eq(wanted.order(shape)) {
         return Ok(());
     }
-    let message = format!("the plugin cannot view {shape} in the order {:?}", wanted.minor_to_major());
-    Err(Error::new(ErrorKind::Unsupported, message).advise("Make the array row-major."))
+    let message = format!("the plugin cannot take {shape} in the order {:?}", wanted.minor_to_major());
+    Err(Error::new(ErrorKind::Unsupported, message)
+        .advise("Leave the array and the program in the default layout."))
 }
 
 /// A plugin that gives each narrow element a byte would read past the end.

@@ -1,7 +1,8 @@
-//! Stands between a plugin and four functions of the C library, where PJRT has no way to keep it from a crash.
+//! Stands between a plugin and a few functions of the C library, where PJRT has no way to keep it from a crash or from page faults.
 
 mod flags;
 pub(crate) mod mappings;
+mod recycling;
 pub(crate) mod reservation;
 
 use crate::backend::Quirks;
@@ -21,5 +22,9 @@ pub(crate) fn before_compiling(api: &Api, quirks: &Quirks) -> bool {
         mappings::MPROTECT.redirect_in(api.code_address());
         mappings::MMAP.redirect_in(api.code_address());
     }
-    quirks.strands_devices_without_memory && reservation::POSIX_MEMALIGN.redirect_in(api.code_address())
+    if quirks.uploads_to_small_pages {
+        recycling::start_in(api.code_address());
+    }
+    (quirks.strands_devices_without_memory || quirks.uploads_to_small_pages)
+        && reservation::POSIX_MEMALIGN.redirect_in(api.code_address())
 }

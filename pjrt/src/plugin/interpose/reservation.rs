@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::process::gate;
 use crate::process::imports::Import;
+use crate::process::{gate, pool};
 use crate::raw::Handle;
 use crate::{Error, ErrorKind, Result};
 
@@ -26,7 +26,7 @@ const RIVAL_TIME: Duration = Duration::from_secs(10);
 type Block = Option<Handle<c_void>>;
 type PosixMemalign = unsafe extern "C" fn(*mut *mut c_void, usize, usize) -> c_int;
 
-// SAFETY: that is its type, and it gives only blocks that came from there.
+// SAFETY: that is its type, and it gives only blocks that `free` takes.
 pub(super) static POSIX_MEMALIGN: Import<PosixMemalign> =
     unsafe { Import::new(c"posix_memalign", posix_memalign) };
 
@@ -66,10 +66,18 @@ fn retry(patience: Duration, mut allocate: impl FnMut() -> c_int) -> c_int {
     }
 }
 
+/// Tries again, if the pool had memory to free.
+fn with_idle_memory(mut allocate: impl FnMut() -> c_int) -> c_int {
+    match allocate() {
+        libc::ENOMEM if pool::clear() => allocate(),
+        outcome => outcome,
+    }
+}
+
 fn allocate(size: usize) -> Option<Handle<c_void>> {
     let mut block = std::ptr::null_mut();
     // SAFETY: it writes only to `block`, and the alignment is a power of two.
-    retry(RELEASE_TIME, || unsafe { libc::posix_memalign(&mut block, ALIGNMENT, size) });
+    retry(RELEASE_TIME, || with_idle_memory(|| unsafe { libc::posix_memalign(&mut block, ALIGNMENT, size) }));
     Handle::new(block)
 }
 
@@ -85,8 +93,11 @@ impl Drop for Reservation {
 }
 
 unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
+    // SAFETY: the plugin passes a place for the result.
+    let give = |start| (unsafe { block.write(start) }, 0).1;
     // SAFETY: this is the call that the plugin made.
-    let ask_next = || unsafe { POSIX_MEMALIGN.next()(block, alignment, size) };
+    let ask_c = || unsafe { POSIX_MEMALIGN.next()(block, alignment, size) };
+    let ask_next = || super::recycling::lend(size, alignment).map_or_else(|| with_idle_memory(ask_c), give);
     // The devices of a collective allocate on the plugin's threads, and uploads, copies and light runs on their callers'.
     if size < MIN_BYTES || alignment > ALIGNMENT || !HAS_BLOCKS.load(SeqCst) || gate::is_inside() {
         return ask_next();
@@ -95,9 +106,7 @@ unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, alignment: usize, s
     let mut of_size = blocks.range_mut((size, 0)..=(size, u64::MAX)).peekable();
     let was_reserved = of_size.peek().is_some();
     if let Some(reserved) = of_size.find_map(|(_, block)| block.take()) {
-        // SAFETY: the plugin passes a place for the result.
-        unsafe { block.write(reserved.ptr()) };
-        return 0;
+        return give(reserved.ptr());
     }
     drop(blocks);
     // A queued run on one device may have taken this device's block, and frees its scratch memory as it ends.

@@ -1,15 +1,16 @@
-//! Host memory that uploads reuse, since faulting in fresh pages costs more than the copy that fills them.
+//! Host memory that arrays reuse, since faulting in fresh pages costs more than the copy that fills them.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::host::Block;
-use crate::process::gate;
+use super::block::Block;
+use super::gate;
+use crate::Result;
 
 /// The allocator reuses smaller blocks by itself.
-pub(super) const MIN_BYTES: usize = 256 << 10;
+pub(crate) const MIN_BYTES: usize = 256 << 10;
 const MAX_IDLE_BYTES: usize = 1 << 30;
 /// What may stay idle while another block is allocated, and so the most that the pool adds to their peak.
 const MAX_IDLE_BYTES_ON_MISS: usize = 256 << 20;
@@ -37,12 +38,18 @@ impl Pool {
 }
 
 /// Rounds a size up to one of eight for each power of two, so that similar arrays share blocks.
-pub(super) fn size_class(bytes: usize) -> usize {
+fn size_class(bytes: usize) -> usize {
     bytes.checked_next_multiple_of(1 << bytes.ilog2().saturating_sub(3)).unwrap_or(bytes)
 }
 
+/// Returns a block of at least this size, which may hold an earlier array's bytes.
+pub(crate) fn get(bytes: usize) -> Result<Block> {
+    let size = size_class(bytes);
+    take(size).map_or_else(|| Block::for_plugin(size), Ok)
+}
+
 /// Takes the newest block of this size, which is the likeliest to be in the processor's cache.
-pub(super) fn take(size: usize) -> Option<Block> {
+fn take(size: usize) -> Option<Block> {
     // A forked child may have inherited the lock.
     if gate::is_forked() {
         return None;
@@ -57,7 +64,7 @@ pub(super) fn take(size: usize) -> Option<Block> {
     pool.idle.remove(index).map(|(block, _)| block)
 }
 
-pub(super) fn give_back(block: Block) {
+pub(crate) fn give_back(block: Block) {
     if gate::is_forked() || block.size() > MAX_IDLE_BYTES {
         return;
     }
@@ -72,7 +79,7 @@ pub(super) fn give_back(block: Block) {
 }
 
 /// Frees every idle block, and returns whether there was one.
-pub(super) fn clear() -> bool {
+pub(crate) fn clear() -> bool {
     let removed = if gate::is_forked() { Vec::new() } else { POOL.lock().trim(0) };
     !removed.is_empty()
 }

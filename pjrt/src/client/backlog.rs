@@ -1,0 +1,50 @@
+//! The work that a device has yet to finish.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    state: Mutex<State>,
+    shrunk: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    started: u64,
+    /// The numbers of the tickets, in order.
+    unfinished: VecDeque<u64>,
+}
+
+/// One run or copy. Drop it when that has ended.
+pub(crate) struct Ticket(Arc<Backlog>, u64);
+
+impl Backlog {
+    pub fn ticket(self: &Arc<Self>) -> Ticket {
+        let mut state = self.state.lock();
+        let number = state.started;
+        state.started += 1;
+        state.unfinished.push_back(number);
+        Ticket(self.clone(), number)
+    }
+
+    /// Blocks until the tickets that exist now have gone. Later ones do not prolong it.
+    pub fn wait(&self) {
+        let mut state = self.state.lock();
+        let later = state.started;
+        self.shrunk
+            .wait_while(&mut state, |state| state.unfinished.front().is_some_and(|first| *first < later));
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        if let Ok(index) = state.unfinished.binary_search(&self.1) {
+            state.unfinished.remove(index);
+        }
+        self.0.shrunk.notify_all();
+    }
+}
