@@ -20,6 +20,8 @@ pub enum Feature {
     EscapedMeshName,
     /// A parameter of `main` with a manual sharding, in a program of several partitions that has a result without one.
     ManualParameter,
+    /// A result of `main` that has a dynamic dimension, and asks for another order than row-major.
+    ReorderedDynamicResult,
 }
 
 impl Feature {
@@ -30,6 +32,7 @@ impl Feature {
             Self::DynamicDimension => "a dynamic dimension",
             Self::EscapedMeshName => "a name with escapes",
             Self::ManualParameter => "a parameter with a manual sharding",
+            Self::ReorderedDynamicResult => "a dynamic result that is not row-major",
         }
     }
 
@@ -44,6 +47,9 @@ impl Feature {
             }
             Self::EscapedMeshName => "Use an ASCII name with no backslash.",
             Self::ManualParameter => "Shard the parameter, and pass it through @SPMDFullToShardShape.",
+            Self::ReorderedDynamicResult => {
+                "Take mhlo.layout_mode off that result, and reorder it as you download it."
+            }
         }
     }
 
@@ -88,7 +94,30 @@ pub(crate) fn all(structure: &Structure<'_>) -> Vec<(Feature, Fault)> {
     if let Some(main) = structure.main_operation().filter(|main| has_manual_parameter(module, *main)) {
         note(Feature::ManualParameter, main);
     }
+    if let Some(main) = structure.main_operation().filter(|main| has_reordered_dynamic_result(module, *main))
+    {
+        note(Feature::ReorderedDynamicResult, main);
+    }
     found
+}
+
+fn has_reordered_dynamic_result(module: &Module<'_>, main: OperationId) -> bool {
+    let main = &module.operations[main];
+    let Some(Attribute::Type(function)) = module.get(main, "function_type") else { return false };
+    let Type::Function(_, results) = module.type_of(*function) else { return false };
+    let is_reordered = |attributes: &usize| {
+        let mode = module
+            .entry(*attributes, "mhlo.layout_mode")
+            .and_then(Attribute::as_string)
+            .map(lossy)
+            .unwrap_or_default();
+        let order = mode.split([':', '}']).next().unwrap_or_default().split(['{', ',']);
+        !order
+            .filter_map(|axis| axis.trim().parse::<usize>().ok())
+            .is_sorted_by(|faster, slower| faster > slower)
+    };
+    let mut results = module.get(main, "res_attrs").map_or(&[][..], Attribute::items).iter().zip(results);
+    results.any(|(attributes, result)| types::is_dynamic(module, *result) && is_reordered(attributes))
 }
 
 fn escaped_name<'m>(module: &'m Module<'_>) -> Option<&'m [u8]> {

@@ -128,10 +128,35 @@ fn a_client_that_does_not_span_its_job_says_so() {
     }
     let builder = || plugin.client().store(store.clone()).node(1, 2);
     assert!(!builder().build().unwrap().spans_job());
-    crate::support::assert_error(
-        builder().must_span_job(true).build(),
-        pjrt::ErrorKind::Unsupported,
-        &["does not span"],
-    );
-    assert!(plugin.client().must_span_job(true).build().unwrap().spans_job());
+    assert!(plugin.client().build().unwrap().spans_job());
+}
+
+#[test]
+fn a_collective_that_cannot_span_its_job_is_refused_unless_it_is_wanted() {
+    let sum = |replicas: usize| {
+        let group = Vec::from_iter(0..replicas);
+        format!(
+            r#"module attributes {{mhlo.num_replicas = {replicas} : i32}} {{ func.func @main(%x: tensor<f32>) -> tensor<f32> {{
+              %y = "stablehlo.all_reduce"(%x) ({{ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+                %c = stablehlo.add %a, %b : tensor<f32>
+                stablehlo.return %c : tensor<f32>
+              }}) {{replica_groups = dense<[{group:?}]> : tensor<1x{replicas}xi64>}} : (tensor<f32>) -> tensor<f32>
+              return %y : tensor<f32> }} }}"#
+        )
+    };
+    // Only the partitioner gives this one a collective.
+    let gather = r#"func.func @main(%x: tensor<4xf32> {mhlo.sharding = "{devices=[2]<=[2]}"})
+        -> (tensor<4xf32> {mhlo.sharding = "{replicated}"}) { return %x : tensor<4xf32> }"#;
+    let builder = || crate::support::cpu().client().store(crate::support::memory()).node(1, 2);
+    let (refusing, local) = (builder().build().unwrap(), builder().local_collectives().build().unwrap());
+    let refused = |outcome| {
+        crate::support::assert_error(outcome, pjrt::ErrorKind::Unsupported, &["2 nodes", "local_collectives"])
+    };
+    for program in [sum(1), sum(2), gather.into()] {
+        refused(refusing.compile(&program));
+        local.compile(&program).unwrap();
+    }
+    // SAFETY: the bytes have only just been saved.
+    refused(unsafe { refusing.load_executable(&local.compile(sum(2)).unwrap().serialize().unwrap()) });
+    refusing.compile("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }").unwrap();
 }

@@ -77,7 +77,7 @@ pub fn assign(weights: &Weights, sizes: &[&Export]) -> Result<BTreeMap<usize, Op
         }
     }
     let mut arguments: BTreeSet<usize> = assigned.keys().map(|index| parameters[*index].argument.0).collect();
-    if arguments.is_empty() {
+    if arguments.is_empty() && !weights.arrays.is_empty() {
         // With no match at all, the argument with the most arrays is the likeliest to be meant.
         let largest =
             parameters.chunk_by(|a, b| a.argument.0 == b.argument.0).rev().max_by_key(|leaves| leaves.len());

@@ -114,11 +114,11 @@ impl Change {
         self.add(name, operands, Vec::new(), operands[operands.len() - 1].tensor.clone())
     }
 
-    /// Adds a `compare` in a direction such as `EQ`.
-    pub fn compare_floats(&mut self, direction: &'static str, left: &Value, right: &Value) -> Value {
+    /// Adds a `compare` with a direction and a type, such as `EQ` and `FLOAT`.
+    pub fn compare(&mut self, [direction, order]: [&'static str; 2], left: &Value, right: &Value) -> Value {
         let attributes = vec![
             ("comparison_direction", Literal::Enum("comparison_direction", direction)),
-            ("compare_type", Literal::Enum("comparison_type", "FLOAT")),
+            ("compare_type", Literal::Enum("comparison_type", order)),
         ];
         self.add("compare", &[left, right], attributes, left.tensor.with_element_type(ElementType::Pred))
     }

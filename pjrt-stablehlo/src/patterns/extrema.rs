@@ -50,7 +50,7 @@ fn on_keys(
         let of_numbers = flip(change, &bits);
         let of_nan =
             change.constant(if combiner == "maximum" { highest } else { -highest }, bits.tensor.clone());
-        let is_nan = change.compare_floats("NE", &floats, &floats);
+        let is_nan = change.compare(["NE", "FLOAT"], &floats, &floats);
         keys.push(change.elementwise("select", &[&is_nan, &of_nan, &of_numbers]));
     }
     let keys: Vec<_> = keys.iter().flat_map(|key| vec![key; copies]).collect();

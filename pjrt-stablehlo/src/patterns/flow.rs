@@ -169,26 +169,32 @@ impl<'s> Flow<'s> {
         Some(found)
     }
 
-    /// Returns the name of the operation that builds an array of `count` elements from others, unless it is a broadcast.
-    /// A compiler may merge two that build alike.
-    pub fn builder(&self, node: Node, count: Option<u64>) -> Option<&[u8]> {
-        let (module, Node::Result(id)) = (self.module(), node) else { return None };
-        let operation = &module.operations[id];
-        let has_size = |each: &usize| types::element_count(module, *each) == count;
-        let builds =
-            operation.result_types.iter().any(has_size) && !operation.operand_types.iter().any(has_size);
-        (builds && !operation.operand_types.is_empty() && !operation.is("broadcast_in_dim"))
-            .then_some(operation.name)
+    pub fn is_parameter(&self, node: Node) -> bool {
+        let module = self.module();
+        match node {
+            Node::Result(id) => module.operations[id].is("parameter"),
+            Node::Argument(value) => {
+                matches!(module.values[value], Definition::Argument(owner) if module.operations[owner].kind == Kind::Function)
+            }
+        }
     }
 
-    /// Returns whether an array and its [ancestors](Self::ancestors) of that size are each used once, as a key-value cache is.
-    /// Then nothing but the array's user reads their memory. A chain of updates takes linear time.
+    /// Returns whether a node is computed from another of `count` elements, or is passed one.
+    pub fn has_source(&self, node: Node, count: Option<u64>) -> bool {
+        self.visit(node, count).is_none_or(|mut sources| sources.next().is_some())
+    }
+
+    /// Returns whether an array and its [ancestors](Self::ancestors) of that size are each used once, and all start at the
+    /// program's parameters, as a key-value cache does. Then nothing but the array's user reads their memory, and nothing
+    /// equal can be merged with them. A chain of updates takes linear time.
     pub fn has_one_reader(&self, start: Node, count: Option<u64>) -> bool {
         let mut known = self.with_one_reader.borrow_mut();
         let (mut found, mut unvisited) = (HashSet::from([start]), vec![start]);
         while let Some(node) = unvisited.pop() {
-            let is_private =
-                || self.links().uses.get(&node) == Some(&1) && self.builder(node, count).is_none();
+            let is_private = || {
+                self.links().uses.get(&node) == Some(&1)
+                    && (self.is_parameter(node) || self.has_source(node, count))
+            };
             let sources = match known.get(&node) {
                 Some(true) => continue,
                 None if is_private() => self.visit(node, count),

@@ -99,11 +99,25 @@ fn overlaps(site: &Site<'_>, array: usize, update: usize) -> Option<bool> {
         return Some(false);
     }
     let (same_memory, read) = (site.flow.ancestors(array, count)?, site.flow.ancestors(update, None)?);
-    let builder = |node: &Node| site.flow.builder(*node, count);
-    let builders: HashSet<_> = same_memory.iter().filter_map(builder).collect();
+    // An array that comes from a parameter of its size is only equal to what reads that parameter. Any other may be merged
+    // with one that is computed alike. So may one that is passed on, since other calls may pass other things.
+    let parameters = || same_memory.iter().filter(|node| site.flow.is_parameter(**node));
+    let may_be_made_up =
+        parameters().count() == 0 || parameters().any(|node| site.flow.has_source(*node, count));
+    let has_size = |each: &usize| types::element_count(site.module, *each) == count;
+    let mergeable = |node: &Node| {
+        let Node::Result(id) = *node else { return None };
+        let operation = &site.module.operations[id];
+        // A compiler computes these again for each use.
+        let is_free = operation.operands.is_empty()
+            || ["broadcast", "broadcast_in_dim"].iter().any(|name| operation.is(name));
+        let builds = !operation.operand_types.is_empty() && !operation.operand_types.iter().any(has_size);
+        (operation.result_types.iter().any(has_size) && !is_free && (builds || may_be_made_up))
+            .then_some(operation.name)
+    };
+    let names: HashSet<_> = same_memory.iter().filter_map(mergeable).collect();
     Some(
-        !same_memory.is_disjoint(&read)
-            || read.iter().filter_map(builder).any(|name| builders.contains(name)),
+        !same_memory.is_disjoint(&read) || read.iter().filter_map(mergeable).any(|name| names.contains(name)),
     )
 }
 

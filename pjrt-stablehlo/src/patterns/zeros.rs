@@ -1,9 +1,9 @@
 //! Patterns in which a simplification takes the two zeros of a float for one.
 
 use super::{Site, has_static_operands, when};
-use crate::dense;
 use crate::edit::{Change, Literal};
 use crate::ir::{Module, Operation, ValueId};
+use crate::{ElementType, dense};
 
 /// How many operations that only copy may lie between a constant and its use.
 const MAX_COPIES: usize = 8;
@@ -20,7 +20,11 @@ fn elements<'m>(
 fn is_all(module: &Module<'_>, value: ValueId, zero: f64) -> bool {
     let source = |value: &ValueId| module.source(*value).map(|id| &module.operations[id]);
     let copied = |each: &&Operation<'_>| {
-        when(["broadcast", "broadcast_in_dim", "convert", "reshape"].iter().any(|name| each.is(name)))?;
+        let moves = ["broadcast", "broadcast_in_dim", "reshape", "reverse", "slice", "transpose"]
+            .iter()
+            .any(|name| each.is(name));
+        // A conversion may lose the sign.
+        when(moves || each.is("convert") && zero.is_sign_positive())?;
         source(each.operands.first()?)
     };
     let mut chain = std::iter::successors(source(&value), copied).take(MAX_COPIES);
@@ -29,7 +33,8 @@ fn is_all(module: &Module<'_>, value: ValueId, zero: f64) -> bool {
 }
 
 pub(super) fn signed_zero(site: &Site<'_>, change: &mut Change) -> Option<()> {
-    when(change.results.first()?.element_type().is_float())?;
+    let element = change.results.first()?.element_type();
+    when(element.fraction_bits().is_some())?;
     when(has_static_operands(site.module, site.operation) && site.operation.dialect != b"mhlo")?;
     let is = |index: usize, zero| is_all(site.module, site.operation.operands[index], zero);
     let kept = match change.operands.len() {
@@ -39,9 +44,11 @@ pub(super) fn signed_zero(site: &Site<'_>, change: &mut Change) -> Option<()> {
         _ => return None,
     };
     let value = change.operands[kept].clone();
-    let zero = change.constant(0, value.tensor.clone());
-    let is_zero = change.compare_floats("EQ", &value, &zero);
-    // To select the constant itself would be simplified away too.
+    // A comparison of floats would take a subnormal for zero too.
+    let integer = ElementType::from_mlir(&format!("i{}", element.bits()))?;
+    let bits = change.cast("bitcast_convert", &value, integer);
+    let sign = change.constant(i64::MIN >> (64 - element.bits()), bits.tensor.clone());
+    let is_zero = change.compare(["EQ", "SIGNED"], &bits, &sign);
     let positive = change.elementwise("abs", &[&value]);
     change.operands[kept] = change.elementwise("select", &[&is_zero, &positive, &value]);
     Some(())

@@ -138,7 +138,11 @@ impl Array {
             Err(shared) => {
                 let copy = |shard: &Buffer| {
                     upload::to_place(&shared.array_type.placement, shard.device(), |place| {
-                        shard.copy_to(place)
+                        let copy = shard.copy_to(place)?;
+                        match shard.own_order()? {
+                            Some(own) if !copy.has_layout(own)? => copy.copy_with_layout(own),
+                            _ => Ok(copy),
+                        }
                     })
                 };
                 shared.shards.iter().map(copy).collect()

@@ -125,6 +125,8 @@ quirks! { |plugin|
     crashes_on_escaped_mesh_names: plugin.cpu && plugin.before(82),
     /// The plugin aborts on a parameter of `main` whose sharding is manual. Seen on the CPU plugin.
     aborts_on_manual_parameter: plugin.cpu,
+    /// The plugin aborts on a result with a dynamic dimension that is not row-major. Seen on the CPU plugin.
+    aborts_on_reordered_dynamic_result: plugin.cpu,
     /// The plugin aborts on the 64-bit instruction ids of recent HLO protos. Seen on libtpu 0.0.19, of API 0.73.
     aborts_on_wide_instruction_ids: plugin.before(81),
     /// The plugin needs a client to compile, and does not say so. Seen on the CPU plugin.

@@ -5,10 +5,11 @@ use crate::process::gate;
 use crate::{Code, Device, ElementType, ErrorKind, Result};
 
 impl Device {
-    /// Blocks until every run that has been started on the device, and every copy and [`take`](crate::Upload::take) to it,
+    /// Blocks until every run that has been started on the device, and every copy and upload to it,
     /// has ended. Work that starts meanwhile, or is still in a [task](crate::Task)'s queue, is not waited for.
     ///
-    /// The failures of that work stay with its outputs. This fails only for another host's device, or where nothing may block.
+    /// The failures of that work stay with its outputs. This fails only for another host's device, where nothing may block, or
+    /// if a handler's failure has stranded the client's devices at a collective.
     ///
     /// ```
     /// pjrt::Client::cpu()?.default_device()?.synchronize()?;
@@ -18,7 +19,10 @@ impl Device {
         self.require_addressable()?;
         gate::refuse_if_forked()?;
         raw::refuse_to_block_the_plugin()?;
-        self.backlog().wait();
+        let mut has_ended = self.backlog().waiter(std::time::Duration::from_millis(100));
+        while !has_ended() {
+            self.client().admission().map_or(Ok(()), |admission| admission.refuse_if_stranded())?;
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use super::host::Allocation;
 use super::place::Destination;
 use super::upload::drop_elsewhere;
 use super::{Buffer, Facts};
+use crate::error::optional;
 use crate::event::raw::{self, RawEvent};
 use crate::process::gate;
 use crate::raw::layout::CLayout;
@@ -116,7 +117,8 @@ pub(super) unsafe fn send(data: *const u8, keeper: DataOwner, target: Target<'_>
         other => other?,
     };
 
-    let ticket = (matches!(keeper, DataOwner::Theirs(..)) && !lent).then(|| to.device.backlog().ticket());
+    // The CPU plugin has made such a buffer by the time that its call returns.
+    let is_complete = client.quirks().has_one_address_space && !matches!(keeper, DataOwner::Theirs(..));
     // Never waited for: after a zero-copy upload, it comes only when the buffer has gone.
     let released = match (api.handle(&out, out.done_with_host_buffer), keeper) {
         (done, DataOwner::Caller) => {
@@ -125,13 +127,10 @@ pub(super) unsafe fn send(data: *const u8, keeper: DataOwner, target: Target<'_>
             Ok(())
         }
         // SAFETY: the plugin just gave us the event.
-        (Ok(done), keeper) => unsafe { RawEvent::new(client, done) }.then(Box::new(|_| {
-            drop(ticket);
-            match keeper {
-                DataOwner::Theirs(owner, _) => drop_elsewhere(owner),
-                DataOwner::Ours(memory) => drop(memory),
-                DataOwner::Caller => {}
-            }
+        (Ok(done), keeper) => unsafe { RawEvent::new(client, done) }.then(Box::new(|_| match keeper {
+            DataOwner::Theirs(owner, _) => drop_elsewhere(owner),
+            DataOwner::Ours(memory) => drop(memory),
+            DataOwner::Caller => {}
         })),
         (Err(error), keeper) => {
             // There is no knowing when the plugin has done with it.
@@ -143,6 +142,11 @@ pub(super) unsafe fn send(data: *const u8, keeper: DataOwner, target: Target<'_>
     // SAFETY: the plugin just gave us a buffer of that shape, on that device.
     let buffer = unsafe { Buffer::new(api.handle(&out, out.buffer)?, facts) };
     released?;
+    if !is_complete && optional(|| buffer.has_been_produced())? == Some(false) {
+        let ticket = buffer.device().backlog().ticket();
+        // SAFETY: the plugin just gave us the event.
+        unsafe { RawEvent::new(buffer.client(), buffer.ready_event()?) }.then(Box::new(|_| drop(ticket)))?;
+    }
     layout.map_or(Ok(()), |layout| require_order(&buffer, layout))?;
     Ok(buffer.with_own_memory(!lent).with_settled(true))
 }

@@ -213,9 +213,16 @@ impl<'a> Upload<'a> {
         if Layout::orders_agree(shape, Some(layout), default.as_ref()) {
             return Ok(None);
         }
+        if !layout.tiles().all(|tile| {
+            (1..=shape.dims().len()).contains(&tile.len())
+                && tile.iter().all(|size| (1..=1 << 20).contains(size))
+        }) {
+            return Err(Error::invalid(format!("the tiles of {layout} do not fit {shape}"))
+                .advise("Take the layout from a parameter."));
+        }
         // The C API's layouts cannot say that they are packed.
         if shape.element_type().bits() < 8 {
-            return Err(only_default(format!("the elements of {shape}, which share bytes,")));
+            return Err(only_default(format!("an upload of {shape}, whose elements share bytes,")));
         }
         Ok(Some(layout))
     }
@@ -338,6 +345,7 @@ impl<'a> Upload<'a> {
 
 impl Buffer {
     /// Returns whether the buffer is the very memory that was given to [`Upload::zero_copy`], and not a copy of it.
+    /// An empty array has no memory, so it is not.
     ///
     /// For a buffer that was made in that way, this waits until it is ready.
     pub fn is_zero_copy(&self) -> Result<bool> {

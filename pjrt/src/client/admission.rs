@@ -173,6 +173,10 @@ impl Admission {
         self.update(|state| state.is_stranded = true);
     }
 
+    pub fn refuse_if_stranded(&self) -> Result<()> {
+        if self.state.lock().is_stranded { Err(stranded()) } else { Ok(()) }
+    }
+
     #[inline(always)]
     fn try_occupy(&self, device: &Occupancy) -> bool {
         // Counting before looking means that a waiter either sees this run, or is seen by it.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -30,12 +31,12 @@ impl Backlog {
         Ticket(self.clone(), number)
     }
 
-    /// Blocks until the tickets that exist now have gone. Later ones do not prolong it.
-    pub fn wait(&self) {
-        let mut state = self.state.lock();
-        let later = state.started;
-        self.shrunk
-            .wait_while(&mut state, |state| state.unfinished.front().is_some_and(|first| *first < later));
+    /// Returns a wait for the tickets that exist now, which tells whether they have gone. Later ones do not prolong it.
+    pub fn waiter(&self, patience: Duration) -> impl FnMut() -> bool {
+        let later = self.state.lock().started;
+        let is_waiting =
+            move |state: &mut State| state.unfinished.front().is_some_and(|first| *first < later);
+        move || !self.shrunk.wait_while_for(&mut self.state.lock(), is_waiting, patience).timed_out()
     }
 }
 

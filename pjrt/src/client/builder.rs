@@ -26,7 +26,7 @@ pub struct ClientBuilder {
     options: Options,
     peers: Peers,
     isolation: Option<Isolation>,
-    must_span_job: bool,
+    local_collectives: bool,
 }
 
 impl Plugin {
@@ -37,7 +37,7 @@ impl Plugin {
             options: self.source().options(),
             peers: Peers::default(),
             isolation: None,
-            must_span_job: false,
+            local_collectives: false,
         }
     }
 }
@@ -62,15 +62,16 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets whether building fails with [`ErrorKind::Unsupported`], instead of warning, if the client does
-    /// not [span its job](Client::spans_job).
-    pub fn must_span_job(self, must_span_job: bool) -> Self {
-        Self { must_span_job, ..self }
+    /// Allows programs with collectives on a client that does not [span its job](Client::spans_job), as on the CPU.
+    ///
+    /// Each then covers only this node's devices. Otherwise, compiling or loading one is [`ErrorKind::Unsupported`].
+    pub fn local_collectives(self) -> Self {
+        Self { local_collectives: true, ..self }
     }
 
     /// Gives the plugin a key-value store directly, for a framework that runs its own job.
     ///
-    /// Unlike [`job`](Self::job), this does nothing to keep an earlier attempt's keys away.
+    /// Unlike with [`job`](Self::job), the keys are not fresh. If an earlier run's are under the prefix, building fails.
     pub fn store(mut self, store: Arc<dyn Store>) -> Self {
         self.peers.store = Some(store);
         self
@@ -108,16 +109,11 @@ impl ClientBuilder {
         if client.quirks().ignores_unknown_options {
             known::warn_of_unknown(client.platform_name(), Target::Client, &self.options);
         }
-        if !client.spans_job() {
-            let (platform, nodes) = (client.platform_name(), client.0.runtime.nodes);
-            let message = format!(
-                "the {platform} client does not span its job of {nodes} nodes, so collectives leave some nodes out"
+        if !client.spans_job() && !self.local_collectives {
+            let (platform, nodes) = (client.platform_name(), client.nodes());
+            tracing::warn!(
+                "the {platform} client does not span its job of {nodes} nodes, so it refuses collectives"
             );
-            let advice = "Use a plugin that joins processes, such as CUDA's, or exchange results through the job's store.";
-            if self.must_span_job {
-                return Err(Error::new(ErrorKind::Unsupported, message).advise(advice));
-            }
-            tracing::warn!("{message}. {advice}");
         }
         self.peers.job.iter().for_each(|job| client.follow(job));
         self.plugin.warn_of_late_flags();
@@ -138,7 +134,7 @@ impl ClientBuilder {
     }
 
     fn create(self) -> Result<Client> {
-        let Self { plugin, mut options, peers, isolation, .. } = self;
+        let Self { plugin, mut options, peers, isolation, local_collectives } = self;
         drop(gate::enter()?);
         let _span = tracing::info_span!("pjrt.create_client", plugin = plugin.name(), ?options).entered();
         options.check(Target::Client)?;
@@ -186,6 +182,7 @@ impl ClientBuilder {
             options,
             isolation,
             nodes,
+            local_collectives,
             roster: Default::default(),
             admission,
             backlogs: inventory.devices.iter().map(|_| Arc::default()).collect(),

@@ -57,6 +57,7 @@ struct Runtime {
     isolation: Option<Isolation>,
     /// The number of nodes in its job.
     nodes: usize,
+    local_collectives: bool,
     roster: OnceLock<liveness::Roster>,
     general_paths_only: AtomicBool,
     launch_order: Mutex<()>,
@@ -134,7 +135,8 @@ impl Client {
 
     /// Returns whether the client has devices of every node of its job. It is true for a client with no job.
     ///
-    /// With several nodes, it is false on the CPU plugin: each node has only its own devices, and a collective covers only those.
+    /// With several nodes, it is false on the CPU plugin: each node has only its own devices, so collectives are refused without
+    /// [`ClientBuilder::local_collectives`].
     pub fn spans_job(&self) -> bool {
         let processes = self.inventory().devices.iter().map(|device| device.description.process_index());
         processes.collect::<std::collections::HashSet<_>>().len() >= self.0.runtime.nodes
@@ -170,6 +172,20 @@ impl Client {
     #[doc(alias = "PJRT_Client_AddressableMemories")]
     pub fn memories(&self) -> Vec<Memory> {
         (0..self.inventory().memories.len()).map(|index| Memory::new(self, index)).collect()
+    }
+
+    /// Fails if a collective would look as if it covered the job, and leave the other nodes out.
+    pub(crate) fn allow_collective(&self, program: &str) -> crate::Result<()> {
+        if self.nodes() == 1 || self.0.runtime.local_collectives || self.spans_job() {
+            return Ok(());
+        }
+        let (platform, nodes) = (self.platform_name(), self.nodes());
+        let message = format!(
+            "{program} has a collective, and the {platform} client has the devices of only one of its job's {nodes} nodes"
+        );
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, message).advise(
+            "Use a plugin that joins processes, such as CUDA's. To cover only this node's devices, say ClientBuilder::local_collectives.",
+        ))
     }
 
     /// Turns the shortcuts off, so that tests can compare them with the general paths.

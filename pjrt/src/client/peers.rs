@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::job::check_node;
 use crate::kv::Store;
 use crate::kv::bridge::Bridge;
+use crate::kv::fresh::Fresh;
 use crate::kv::scoped::{Scoped, check_prefix};
 use crate::{Error, Job, Options, Plugin, Result, Value};
 
@@ -61,7 +62,10 @@ impl Peers {
         let Some(store) = self.store else { return Ok((nodes, None)) };
         let prefix = self.key_prefix.unwrap_or_else(|| format!("{}:", plugin.identity().platform));
         let prefix = self.job.iter().fold(prefix, |prefix, job| job.next_client_prefix(prefix));
-        let store = Arc::new(Scoped::new(store, prefix));
+        let mut store: Arc<dyn Store> = Arc::new(Scoped::new(store, prefix.clone()));
+        if self.job.is_none() && nodes > 1 {
+            store = Arc::new(Fresh { store, prefix, node: node_id });
+        }
         let bridge = Bridge::new(store, self.job.as_ref().map_or(Duration::MAX, Job::timeout));
         Ok((nodes, Some(Link { bridge, _membership: self.job })))
     }

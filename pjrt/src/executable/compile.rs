@@ -104,6 +104,10 @@ impl Client {
 
     fn compile_program(&self, program: &Program<'_>, options: &CompileOptions) -> Result<Executable> {
         drop(gate::enter()?);
+        // The compiler removes a collective of one device, so the executable would not show it.
+        if self.nodes() > 1 && program.summary().is_ok_and(|summary| !summary.collectives().is_empty()) {
+            self.allow_collective("the program")?;
+        }
         let isolated = Isolated::for_client(self, options)?;
         let program = self.plugin().prepare(self.quirks(), program, options)?;
         let choose = |replicas, partitions| match replicas * partitions {

@@ -171,6 +171,9 @@ impl Executable {
             .map(|(index, _)| index)
             .collect();
         let (registry, calls) = (Registry::of(api, &gate::enter()?), &compiled.outline.host_calls);
+        if calls.has_collectives {
+            client.allow_collective(compiled.name())?;
+        }
         let kind = match compiled.replicas() * compiled.partitions() {
             1 => RunKind::OneDevice,
             _ if calls.has_collectives => RunKind::Collective,

@@ -3,21 +3,31 @@
 //! Node 0 opens attempt N by writing `attempt/N`, which names a random namespace, and holds a
 //! [`Rendezvous`] there. The others cannot tell a live attempt from a dead one by looking, and need not:
 //! a verdict that appears after they have come proves that its node 0 is alive, and a new node 0
-//! first sends those who wait at the old rendezvous on to its own.
+//! first sends those who wait at the old rendezvous on to its own. It opens no attempt while the last one
+//! has a live node, and only clears one that is known to be over.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
+use super::Settings;
+use super::predecessor::{self, Fate};
 use super::rendezvous::{Rendezvous, Verdict, claim, wait};
 use crate::digest::random_hex;
 use crate::error::optional;
 use crate::kv::Store;
 use crate::kv::deadline::Deadline;
+use crate::kv::errors::quoted;
 use crate::kv::scoped::Scoped;
-use crate::{Error, Result};
+use crate::kv::with_deadline::WithDeadline;
+use crate::{Error, ErrorKind, Result};
 
 const JOINING: &str = "joining the job";
+/// Launches without names can only be told apart by two processes having one id. This is the time for the second to say so.
+const HEARING: Duration = Duration::from_millis(300);
+/// The key that says that all of an attempt's nodes were found dead or gone.
+const OVER: &str = "over";
 
 /// Is called before the node takes part in an attempt's rendezvous.
 type Enrol<'a> = &'a mut dyn FnMut(&Attempt) -> Result<()>;
@@ -32,6 +42,7 @@ pub(super) struct Attempt {
     number: Option<u64>,
     namespace: String,
     nodes: usize,
+    launch: Option<String>,
 }
 
 fn header_key(number: u64) -> String {
@@ -39,27 +50,23 @@ fn header_key(number: u64) -> String {
 }
 
 impl Attempt {
-    pub fn join(
-        store: Arc<dyn Store>,
-        prefix: &str,
-        (node, nodes): (usize, usize),
-        deadline: Deadline,
-        enrol: Enrol<'_>,
-    ) -> Result<Self> {
+    pub fn join(store: &Arc<WithDeadline>, settings: &Settings, enrol: Enrol<'_>) -> Result<Self> {
+        let (Settings { node_id, nodes, prefix, launch, .. }, deadline) = (settings, store.deadline);
         // The 1 is the format. The length keeps one job's prefix from being the start of another's.
         let scope = format!("job1/{}:{prefix}/", prefix.len());
         let fresh = Self {
-            store: Arc::new(Scoped::new(store, scope.clone())),
+            store: Arc::new(Scoped::new(store.clone(), scope.clone())),
             scope,
             number: None,
             namespace: random_hex(),
-            nodes,
+            nodes: *nodes,
+            launch: launch.clone(),
         };
-        match (node, nodes) {
+        match (node_id, nodes) {
             // It meets nobody, and must not disturb a job that has the same prefix.
             (_, 1) => fresh.store.try_get(&header_key(0)).map(|_| fresh),
-            (0, _) => fresh.host(deadline, enrol),
-            _ => fresh.attend(node, deadline, enrol),
+            (0, _) => fresh.host(store, settings, enrol),
+            _ => fresh.attend(settings, deadline, enrol),
         }
     }
 
@@ -97,7 +104,65 @@ impl Attempt {
             return Err(Error::store(format!("{} has a damaged record of this job", self.store.address()))
                 .advise("Use another prefix."));
         };
-        Ok(Self { namespace: namespace.to_owned(), nodes: nodes as usize, ..self.clone() })
+        let launch = header["launch"].as_str().map(Into::into);
+        Ok(Self { namespace: namespace.to_owned(), nodes: nodes as usize, launch, ..self.clone() })
+    }
+
+    fn is_of_another_launch_than(&self, other: &Self) -> bool {
+        self.launch.as_ref().zip(other.launch.as_ref()).is_some_and(|(own, other)| own != other)
+    }
+
+    /// Returns whether an attempt that began is known to have no node left.
+    fn is_over(&self) -> Result<bool> {
+        Ok(self.rendezvous("join").is_cleared()? || self.store.try_get(&self.area(OVER))?.is_some())
+    }
+
+    /// Waits until this earlier attempt can be followed by `next`.
+    fn outwait(&self, next: &Self, store: &WithDeadline, prefix: &str) -> Result<()> {
+        let (rendezvous, live) = (self.rendezvous("join"), self.liveness_prefix());
+        let watch = |watched, is_moot: &dyn Fn() -> Result<bool>| {
+            let Some(beats) = store.store.__built_in(store.deadline.left()) else { return Ok(Fate::Unknown) };
+            match predecessor::watch(&*beats.0, &live, (watched, self.nodes), store.deadline, is_moot) {
+                Ok(Fate::Alive(node)) => Err(Error::new(
+                    ErrorKind::Busy,
+                    format!("the prefix {} is in use in {}: node {node} of an earlier job has not left or been found dead", quoted(prefix), self.store.address()),
+                )
+                .advise("Give this job another prefix, or end that one. After a crash, allow more time than its heartbeat timeout.")),
+                // As when a Redis user has only the commands that keys need.
+                Err(error) if error.kind() == ErrorKind::Store => Ok(Fate::Unknown),
+                other => other,
+            }
+        };
+        if self.is_of_another_launch_than(next) && rendezvous.verdict()?.is_none() {
+            watch(0..1, &|| Ok(rendezvous.verdict()?.is_some()))?;
+        }
+        rendezvous.supersede()?;
+        if rendezvous.verdict()? == Some(Verdict::Complete)
+            && !self.is_over()?
+            && watch(0..self.nodes, &|| self.is_over())? == Fate::Over
+        {
+            claim(&*self.store, &self.area(OVER), b"")?;
+        }
+        Ok(())
+    }
+
+    /// Does `work` while sending node 0's heartbeats, if another launch could tell by them that it should wait.
+    fn showing_life<T>(&self, store: &WithDeadline, settings: &Settings, work: impl FnOnce() -> T) -> T {
+        let beats =
+            store.store.__built_in(Duration::ZERO).zip(settings.timing).filter(|_| self.launch.is_some());
+        let (_until_done, done) = mpsc::channel::<()>();
+        if let Some((beats, timing)) = beats {
+            let key = format!("{}beat/0", self.liveness_prefix());
+            // Counting down keeps each apart from the job's own.
+            let counts = (0..u64::MAX).rev();
+            let beat = move || {
+                let is_due =
+                    |_: &u64| done.recv_timeout(timing.timeout / 4) == Err(mpsc::RecvTimeoutError::Timeout);
+                counts.take_while(is_due).for_each(|count| _ = beats.0.beat(&key, count, timing.lifetime()));
+            };
+            let _ = std::thread::Builder::new().name("pjrt-heartbeat".into()).spawn(beat);
+        }
+        work()
     }
 
     fn read(&self, number: u64) -> Result<Option<Self>> {
@@ -129,19 +194,23 @@ impl Attempt {
         Ok(Some(known))
     }
 
-    fn host(self, deadline: Deadline, enrol: Enrol<'_>) -> Result<Self> {
-        let header = json!({"namespace": self.namespace, "nodes": self.nodes}).to_string();
+    fn host(self, store: &WithDeadline, settings: &Settings, enrol: Enrol<'_>) -> Result<Self> {
+        let mut header = json!({"namespace": self.namespace, "nodes": self.nodes});
+        self.launch.iter().for_each(|launch| header["launch"] = json!(launch));
+        let (header, deadline) = (header.to_string(), store.deadline);
         let mut number = self.newest()?.unwrap_or(0);
         while !claim(&*self.store, &header_key(number), header.as_bytes())? {
             if let Some(earlier) = self.read(number)? {
-                earlier.rendezvous("join").supersede()?;
+                earlier.outwait(&self, store, &settings.prefix)?;
             }
             number += 1;
         }
 
         enrol(&self)?;
         let rendezvous = self.rendezvous("join");
-        let mut verdict = rendezvous.host(deadline)?;
+        let hearing =
+            if self.launch.is_none() && store.built_in().is_some() { HEARING } else { Duration::ZERO };
+        let mut verdict = self.showing_life(store, settings, || rendezvous.host(deadline, hearing))?;
         if verdict == Verdict::Superseded {
             // Only this process knows that the attempt which was replaced was alive.
             let objection = "two processes joined as node 0";
@@ -166,13 +235,13 @@ impl Attempt {
         }
     }
 
-    /// A failed attempt spares the one before it, from which a node may yet be on its way, and one
-    /// that succeeded, which may still be running: a stray node 0 must not cost a job its keys.
+    /// A failed attempt spares the one before it, from which a node may yet be on its way. Any spares one
+    /// that began and is not known to be over, since that may still be running.
     fn clear_before(&self, own: u64, succeeded: bool) -> Result<()> {
         let first_kept = own.saturating_sub(u64::from(!succeeded));
         for number in self.numbers()?.into_iter().flatten().filter(|number| *number < first_kept) {
             if let Some(old) = self.read(number)? {
-                if !succeeded && old.rendezvous("join").verdict()? == Some(Verdict::Complete) {
+                if old.rendezvous("join").verdict()? == Some(Verdict::Complete) && !old.is_over()? {
                     continue;
                 }
                 self.store.delete_prefix(&old.area(""))?;
@@ -182,12 +251,16 @@ impl Attempt {
         Ok(())
     }
 
-    fn attend(self, node: usize, deadline: Deadline, enrol: Enrol<'_>) -> Result<Self> {
-        let newest_on_arrival = self.newest()?;
+    fn attend(self, settings: &Settings, deadline: Deadline, enrol: Enrol<'_>) -> Result<Self> {
+        let (node, prefix, newest_on_arrival) = (settings.node_id, quoted(&settings.prefix), self.newest()?);
         let mut passed_over = None;
         for number in newest_on_arrival.unwrap_or(0).. {
             let Some(header) = wait(&*self.store, &header_key(number), deadline.left())? else { break };
             let attempt = self.with_header(&header)?;
+            if attempt.is_of_another_launch_than(&self) {
+                passed_over = Some(Verdict::Complete);
+                continue;
+            }
             passed_over = attempt.rendezvous("join").verdict()?;
             // One that opened after we came is ours, even if it is over before we get to it.
             if passed_over.is_some() && Some(number) == newest_on_arrival {
@@ -208,7 +281,9 @@ impl Attempt {
         // A node that is late for its own attempt cannot tell that from being early for the next.
         let history = match passed_over {
             Some(Verdict::Complete) => {
-                "; the last attempt began without this process, so if that is this job, check the ids and the count".into()
+                format!(
+                    "; the last attempt with the prefix {prefix} began without this process, and may still be running. If that is this job, check the ids and the count"
+                )
             }
             Some(Verdict::Missing(nodes)) => format!("; the last attempt gave up waiting for {nodes}"),
             Some(Verdict::Refused(objection)) => format!("; the last attempt failed because {objection}"),

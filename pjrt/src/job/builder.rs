@@ -33,6 +33,7 @@ pub struct JobBuilder {
     node_id: Option<usize>,
     nodes: Option<usize>,
     prefix: Option<String>,
+    launch: Option<String>,
     timeout: Option<Duration>,
     heartbeat_timeout: Option<Duration>,
 }
@@ -67,11 +68,20 @@ impl JobBuilder {
 
     /// Sets the prefix that tells this job from others that use the store at the same time.
     ///
-    /// A restart keeps the same one.
+    /// A restart keeps the same one. While a job with the prefix is alive, a join waits, and at its timeout node 0 fails with
+    /// [`ErrorKind::Busy`].
     ///
     /// The default is the scheduler's name for the job, if the node's id came from there.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: Some(prefix.into()), ..self }
+    }
+
+    /// Names this launch of the job, so that its nodes are never taken for those of another launch with the same prefix.
+    ///
+    /// All its nodes give the same name. The default is `PJRT_LAUNCH`, or else the scheduler's name for the job, if the
+    /// node's id came from there.
+    pub fn launch(self, name: impl Into<String>) -> Self {
+        Self { launch: Some(name.into()), ..self }
     }
 
     /// Sets how long to wait for the store and for the other nodes; five minutes by default.
@@ -92,8 +102,11 @@ impl JobBuilder {
     ///
     /// It may be called from an async runtime, but blocks the thread.
     pub fn join(self) -> Result<Job> {
-        let (cluster, default_url) = reading_environment(|| {
-            Ok((cluster::detect(&cluster::variable), cluster::variable("PJRT_STORE")))
+        let (cluster, [default_url, default_launch, given_id]) = reading_environment(|| {
+            Ok((
+                cluster::detect(&cluster::variable),
+                ["PJRT_STORE", "PJRT_LAUNCH", "JAX_PROCESS_ID"].map(cluster::variable),
+            ))
         })?;
         let place = self.place.or(default_url.map(Place::Url));
         // A scheduler's broken variables matter only if something is wanted from them.
@@ -119,11 +132,14 @@ impl JobBuilder {
             }
         };
         check_node(node_id, nodes)?;
-        let prefix = self.prefix.or(cluster.name.filter(|_| self.node_id.is_none())).unwrap_or_default();
+        let name = cluster.name.filter(|_| self.node_id.is_none());
+        // Nodes that are numbered by hand may come from several of the scheduler's jobs.
+        let launch = self.launch.or(default_launch).or(name.clone().filter(|_| given_id.is_none()));
+        let prefix = self.prefix.or(name).unwrap_or_default();
         kv::scoped::check_prefix(&prefix)?;
         let timeout = self.timeout.unwrap_or(kv::DEFAULT_TIMEOUT);
         let timing = timing(self.heartbeat_timeout.unwrap_or(DEFAULT_HEARTBEAT_TIMEOUT), nodes)?;
-        let settings = Settings { node_id, nodes, prefix, timeout, timing };
+        let settings = Settings { node_id, nodes, prefix, launch, timeout, timing };
 
         let _span = tracing::info_span!("pjrt.join", node_id, nodes).entered();
         Phase::JoiningJob.begin();

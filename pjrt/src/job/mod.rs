@@ -10,6 +10,7 @@ mod health;
 mod journal;
 pub(crate) mod local;
 mod monitor;
+mod predecessor;
 mod rendezvous;
 mod ring;
 mod store_coordinator;
@@ -75,6 +76,7 @@ struct Settings {
     node_id: usize,
     nodes: usize,
     prefix: String,
+    launch: Option<String>,
     timeout: Duration,
     /// `None` if the node is to send no heartbeats.
     timing: Option<HeartbeatTiming>,

@@ -117,8 +117,13 @@ impl Rendezvous<'_> {
         }
     }
 
-    /// Node 0's part.
-    pub fn host(&self, deadline: Deadline) -> Result<Verdict> {
+    /// Returns whether the seats are gone, as they are once all nodes have left.
+    pub fn is_cleared(&self) -> Result<bool> {
+        Ok(self.store.try_get(&self.seat(1))?.is_none())
+    }
+
+    /// Node 0's part. Once all have come, objections are heard for `hearing` longer.
+    pub fn host(&self, deadline: Deadline, hearing: Duration) -> Result<Verdict> {
         let mut missing = Vec::new();
         for node in 1..self.nodes {
             let mut seat = wait(self.store, &self.seat(node), deadline.left())?;
@@ -130,6 +135,9 @@ impl Rendezvous<'_> {
             if seat.as_deref() != Some(PRESENT) {
                 missing.push(node);
             }
+        }
+        if missing.is_empty() {
+            std::thread::sleep(hearing.min(deadline.left()));
         }
         // Writing it shuts out any later objection, which would otherwise go unheard.
         let objection = match claim(self.store, &self.key("closed"), TIMED_OUT.as_bytes())? {

@@ -40,16 +40,27 @@ pub(super) struct Ring {
     losses: u64,
 }
 
-struct Neighbour {
-    timing: HeartbeatTiming,
-    last: Option<Heartbeat>,
+pub(super) struct Neighbour {
+    pub timing: HeartbeatTiming,
+    pub last: Option<Heartbeat>,
     /// Counts only the time in which the store answered this node, so that an outage is not held against the other.
-    silence: Duration,
+    pub silence: Duration,
 }
 
 impl Neighbour {
+    /// Reads the key of a node's timeout. It is `None` for one that sends no heartbeats.
+    pub fn read(store: &dyn Heartbeats, key: &str, nodes: usize) -> Result<Option<Self>> {
+        let timeout = store
+            .try_get(key)?
+            .and_then(|value| serde_json::from_slice(&value).ok())
+            .map(Duration::from_millis);
+        let timing =
+            timeout.map(|timeout| HeartbeatTiming::new(timeout.min(HeartbeatTiming::LONGEST_TIMEOUT), nodes));
+        Ok(timing.map(|timing| Self { timing, last: None, silence: Duration::ZERO }))
+    }
+
     /// Returns whether it has died.
-    fn observe(&mut self, heartbeat: Option<Heartbeat>, step: Duration) -> bool {
+    pub fn observe(&mut self, heartbeat: Option<Heartbeat>, step: Duration) -> bool {
         let (lifetime, before) = (self.timing.lifetime(), std::mem::replace(&mut self.last, heartbeat));
         self.silence += step;
         match heartbeat {
@@ -115,11 +126,7 @@ impl Ring {
     /// Reads the next node's timeout, unless that is known. Doing so at the join keeps a restart of Redis from hiding it.
     pub fn load_neighbour(&mut self) -> Result<()> {
         if self.neighbour.is_none() {
-            let timeout = self.number(&self.key_of("timeout", self.next))?.map(Duration::from_millis);
-            let timing = timeout.map(|timeout| {
-                HeartbeatTiming::new(timeout.min(HeartbeatTiming::LONGEST_TIMEOUT), self.nodes)
-            });
-            self.neighbour = timing.map(|timing| Neighbour { timing, last: None, silence: Duration::ZERO });
+            self.neighbour = Neighbour::read(&*self.store, &self.key_of("timeout", self.next), self.nodes)?;
         }
         Ok(())
     }

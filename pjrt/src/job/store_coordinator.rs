@@ -44,8 +44,7 @@ impl StoreCoordinator {
             };
             Ok(())
         };
-        let attempt =
-            Attempt::join(bounded.clone(), &settings.prefix, (node_id, nodes), deadline, &mut enrol)?;
+        let attempt = Attempt::join(&bounded, settings, &mut enrol)?;
         let attempt = attempt.through(store.clone());
 
         let (health, journal) = (Health::new(node_id, store.address()), Arc::<Journal>::default());
@@ -77,7 +76,7 @@ impl StoreCoordinator {
 
     fn attend(&self, rendezvous: &Rendezvous<'_>, deadline: Deadline) -> Result<Verdict> {
         if self.node_id == 0 {
-            return rendezvous.host(deadline);
+            return rendezvous.host(deadline, Duration::ZERO);
         }
         if rendezvous.register(self.node_id)? {
             self.note(rendezvous.arrival_entry(self.node_id));

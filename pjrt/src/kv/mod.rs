@@ -19,18 +19,21 @@ pub(crate) mod errors;
 #[cfg(feature = "etcd")]
 mod etcd;
 pub(crate) mod file;
+pub(crate) mod fresh;
 #[cfg(any(feature = "etcd", feature = "xla"))]
 mod grpc;
 pub(crate) mod heartbeats;
-#[cfg(any(feature = "etcd", feature = "redis", feature = "xla"))]
-mod host;
 mod memory;
 pub(crate) mod owner;
 #[cfg(feature = "redis")]
 mod redis;
 pub(crate) mod scoped;
 #[cfg(any(feature = "etcd", feature = "redis", feature = "xla"))]
+mod server_url;
+#[cfg(any(feature = "etcd", feature = "redis", feature = "xla"))]
 mod tls_files;
+#[cfg(any(feature = "etcd", feature = "redis", feature = "xla"))]
+mod trust;
 pub(crate) mod url;
 pub(crate) mod with_deadline;
 #[cfg(feature = "xla")]

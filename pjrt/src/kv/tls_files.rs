@@ -3,12 +3,18 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::pki_types::pem::PemObject;
 
 use crate::{Error, Result};
 
 const MAX_PEM_BYTES: u64 = 16 << 20;
 
+#[derive(Clone, Default)]
 pub(super) struct TlsFiles {
     pub ca: Option<PathBuf>,
     /// The client's certificate and its key.
@@ -37,6 +43,55 @@ impl TlsFiles {
         }
         Ok(Self { ca, identity: cert.zip(key) })
     }
+
+    fn stamp(&self) -> Stamp {
+        let paths = self.ca.iter().chain(self.identity.iter().flat_map(|(cert, key)| [cert, key]));
+        paths
+            .map(|path| {
+                path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+            })
+            .collect()
+    }
+}
+
+/// Changes when any of the files does.
+type Stamp = Vec<Option<(u64, u64, i64, i64)>>;
+
+/// Settings that are made from the files, and made again once those have been renewed.
+pub(super) struct Renewed<T> {
+    files: TlsFiles,
+    make: Box<dyn Fn() -> Result<T> + Send + Sync>,
+    current: Mutex<(Stamp, Arc<T>)>,
+}
+
+impl<T> Renewed<T> {
+    pub fn new(
+        files: TlsFiles,
+        make: impl Fn(&TlsFiles) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (current, own) = (Mutex::new((files.stamp(), Arc::new(make(&files)?))), files.clone());
+        Ok(Self { files, make: Box::new(move || make(&own)), current })
+    }
+
+    /// While the files cannot be used, as when only one of a pair has been written, the earlier ones stand.
+    pub fn get(&self) -> Arc<T> {
+        let (stamp, mut current) = (self.files.stamp(), self.current.lock());
+        if stamp != current.0 {
+            current.0 = stamp;
+            match (self.make)() {
+                Ok(renewed) => current.1 = Arc::new(renewed),
+                Err(error) => tracing::debug!(%error, "the store's earlier certificates stay in use"),
+            }
+        }
+        current.1.clone()
+    }
+}
+
+/// Returns at least one.
+pub(super) fn read_items<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
+    read_pem(path, what, |pem| {
+        T::pem_slice_iter(&pem).collect::<Result<Vec<T>, _>>().ok().filter(|items| !items.is_empty())
+    })
 }
 
 /// `parse` gives no reason for failing: a parser's own errors can quote a private key.

@@ -50,6 +50,7 @@ impl Compiler<'_> {
             Feature::Quantization | Feature::Resource => self.quirks.lacks_quantization_and_resources,
             Feature::EscapedMeshName => self.quirks.crashes_on_escaped_mesh_names,
             Feature::ManualParameter => self.quirks.aborts_on_manual_parameter,
+            Feature::ReorderedDynamicResult => self.quirks.aborts_on_reordered_dynamic_result,
             _ => false,
         }
     }

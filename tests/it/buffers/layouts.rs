@@ -65,7 +65,10 @@ fn every_upload_can_feed_a_column_major_parameter() {
         upload().zero_copy(ROWS),
         upload().strides([1, 2]).copy(&COLUMNS),
     ];
-    let shards = [negate.split(0, &ROWS).unwrap(), array.into_shards().unwrap()].into_iter().flatten();
+    let shards =
+        [negate.split(0, &ROWS).unwrap(), array.clone().into_shards().unwrap(), array.into_shards().unwrap()]
+            .into_iter()
+            .flatten();
     for buffer in others.map(Result::unwrap).into_iter().chain([shared]).chain(shards) {
         assert_eq!(negate.run([&buffer]).unwrap()[0].to_vec::<f32>().unwrap(), ROWS.map(|x| -x));
         let [once] = negate.run([buffer]).unwrap().into_array().unwrap();
@@ -93,6 +96,17 @@ fn a_layout_that_cannot_be_had_is_refused() {
         ErrorKind::InvalidArgument,
         &["not a layout of s32[4]"],
     );
+    let tiled: Layout = "{0,1:T(0,-1)}".parse().unwrap();
+    assert_error(upload().layout(&tiled).copy(&[0; 4]), ErrorKind::InvalidArgument, &["tiles"]);
+    let dynamic = r#"func.func @main(%x: tensor<3x4xi32>, %n: tensor<i32>) -> (tensor<?x4xi32, #stablehlo.bounds<3, ?>> {mhlo.layout_mode = "{0,1}"}) {
+        %y = stablehlo.set_dimension_size %x, %n, dim = 0 : (tensor<3x4xi32>, tensor<i32>) -> tensor<?x4xi32, #stablehlo.bounds<3, ?>>
+        return %y : tensor<?x4xi32, #stablehlo.bounds<3, ?>> }"#;
+    assert_error(
+        client.compile(dynamic),
+        ErrorKind::Unsupported,
+        &["a dynamic result that is not row-major"],
+    );
+    client.compile(dynamic.replace("{0,1}", "{1,0}")).unwrap();
     let huge = Layout::column_major(usize::MAX);
     assert_error(
         client.scalar(1).unwrap().to_vec_with_layout::<i32>(&huge),

@@ -39,6 +39,18 @@ fn a_device_supports_the_types_of_its_version() {
 }
 
 #[test]
+fn an_upload_is_ready_once_its_device_has_been_waited_for() {
+    let (client, data) = (cpu_client(), Arc::<[u8]>::from(vec![1; 4 << 20]));
+    for round in 0..100 {
+        let upload = client.upload([data.len() - 1]).offset(1);
+        let buffer =
+            if round % 2 == 0 { upload.take(data.clone()) } else { upload.zero_copy(data.clone()) }.unwrap();
+        buffer.device().synchronize().unwrap();
+        assert!(buffer.is_ready());
+    }
+}
+
+#[test]
 fn a_device_is_waited_for_until_its_queued_run_has_ended() {
     let client = cpu_client();
     let (x, promise) = client.upload([4]).promise(ElementType::F32).unwrap();

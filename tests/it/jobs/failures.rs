@@ -88,6 +88,15 @@ fn node_0_sends_heartbeats_while_it_clears_a_crashed_attempt() {
     let crashed = finish(crashed);
     crashed[0].store().put("left over", b"").unwrap();
     std::mem::forget(crashed);
+    // As if its nodes had promised heartbeats, and died.
+    let store = pjrt::kv::open(&crate::support::file_url(folder.path())).unwrap();
+    let area = store
+        .list("")
+        .unwrap()
+        .iter()
+        .find_map(|key| key.strip_suffix("data/left over").map(String::from))
+        .unwrap();
+    (0..2).for_each(|id| store.put(&format!("{area}live/timeout/{id}"), b"1000").unwrap());
     let files = || std::fs::read_dir(folder.path().join("v1")).unwrap().map(|entry| entry.unwrap().path());
     let left_over = files().find(|path| path.to_str().unwrap().ends_with("left%20over")).unwrap();
     for number in 0..30_000 {

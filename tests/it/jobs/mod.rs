@@ -4,6 +4,8 @@ mod barriers;
 mod failures;
 mod refusals;
 mod restarts;
+pub mod rivals;
+mod without_job;
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -41,7 +43,7 @@ fn on_each_store(test: impl Fn(&Arc<dyn Store>)) {
 }
 
 fn node(store: &Arc<dyn Store>, id: usize, nodes: usize) -> JobBuilder {
-    Job::builder().store(store.clone()).node(id, nodes).prefix("job").timeout(LONG)
+    Job::builder().store(store.clone()).node(id, nodes).prefix("job").launch("only").timeout(LONG)
 }
 
 fn would_wait(store: &Arc<dyn Store>, request: &Request) -> bool {

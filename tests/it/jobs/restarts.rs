@@ -36,15 +36,17 @@ fn assert_at_most(store: &Arc<dyn Store>, limit: usize) {
 #[test]
 fn after_a_success_whether_or_not_its_nodes_left() {
     on_each_store(|store| {
-        let mut still_there = Vec::new();
-        for order in [&[0, 1][..], &[2, 1, 0], &[1, 0], &[0, 3, 2, 1], &[1, 0]] {
-            still_there.push(join_in_order(store, order));
-            assert_at_most(store, order.len() + 3);
-        }
+        // These nodes reach the store through a probe, so they send no heartbeats, and are not waited for.
+        let orders = [&[0, 1][..], &[2, 1, 0], &[1, 0], &[0, 3, 2, 1], &[1, 0]];
+        let mut still_there: Vec<_> = orders.iter().map(|order| join_in_order(store, order)).collect();
+        assert!(still_there.iter().all(|jobs| jobs[0].store().try_get("topology").unwrap().is_some()));
         // Nodes of earlier attempts that leave late take nothing of the newest with them.
         let newest = still_there.pop().unwrap();
         drop(still_there);
         assert!(newest[0].store().try_get("topology").unwrap().is_some());
+        drop(newest);
+        drop(join_in_order(store, &[0, 1]));
+        assert_at_most(store, 2);
     });
 }
 
@@ -133,9 +135,10 @@ proptest! {
             let mut lingering = Vec::new();
             for (order, in_turn, crashes, leave) in &attempts {
                 crashes.iter().for_each(|(id, requests)| crash(store, *id, 3, *requests));
-                let at_once = || finish(order.iter().map(|id| begin(node(store, *id, order.len()))).collect());
+                let lingers = |id| node(store, id, order.len()).heartbeat_timeout(Duration::MAX);
+                let at_once = || finish(order.iter().map(|id| begin(lingers(*id))).collect());
                 let jobs = if *in_turn { join_in_order(store, order) } else { at_once() };
-                assert_at_most(store, order.len() + 3);
+                assert_at_most(store, order.len() + 3 + 3 * lingering.len());
                 lingering.extend(jobs.into_iter().filter(|_| !leave));
             }
         });

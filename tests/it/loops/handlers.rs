@@ -384,6 +384,7 @@ fn devices_that_are_stranded_all_the_same_give_errors_and_hold_nothing_up() {
         let stranded = ["stranded at a collective", "new client"];
         assert_error(run(&executable, -1, 0), ErrorKind::Busy, &stranded);
         assert_error(single.run([filled(&client.devices()[1], 1.0)]), ErrorKind::Busy, &stranded);
+        assert_error(client.devices()[1].synchronize(), ErrorKind::Busy, &stranded);
         drop((executable, single, client));
         let executable = Client::cpu().unwrap().compile(program(&body)).unwrap();
         assert_all(run(&executable, -1, 0), 4.0);

@@ -137,6 +137,52 @@ fn updates_of_an_array_that_nothing_else_reads_are_left_as_they_are() {
 }
 
 #[test]
+fn an_update_from_an_equal_array_is_mended_however_that_is_computed() {
+    let scaled = |name: &str| {
+        format!(
+            "%i{name} = stablehlo.iota dim = 0 : tensor<5x1xf32>
+             %k{name} = stablehlo.broadcast_in_dim %k, dims = [] : (tensor<f32>) -> tensor<5x1xf32>
+             %{name} = stablehlo.multiply %i{name}, %k{name} : tensor<5x1xf32>"
+        )
+    };
+    let called = |name: &str| format!("%{name} = func.call @scaled(%k) : (tensor<f32>) -> tensor<5x1xf32>");
+    for [whole, again] in [["a", "b"].map(scaled), ["a", "b"].map(called), [scaled("a"), called("b")]] {
+        let program = format!(
+            "func.func @main(%k: tensor<f32>) -> tensor<5xf32> {{ {whole} \n {again}
+               %top = stablehlo.slice %b [0:4, 0:1] : (tensor<5x1xf32>) -> tensor<4x1xf32>
+               %zero = stablehlo.constant dense<0> : tensor<i32>
+               %one = stablehlo.constant dense<1> : tensor<i32>
+               %moved = stablehlo.dynamic_update_slice %a, %top, %one, %zero : (tensor<5x1xf32>, tensor<4x1xf32>, tensor<i32>, tensor<i32>) -> tensor<5x1xf32>
+               %y = stablehlo.reshape %moved : (tensor<5x1xf32>) -> tensor<5xf32>
+               return %y : tensor<5xf32> }}
+             func.func private @scaled(%k: tensor<f32>) -> tensor<5x1xf32> {{ {} \n return %c : tensor<5x1xf32> }}",
+            scaled("c")
+        );
+        let client = client();
+        let outputs = client.compile(&program).unwrap().run([client.scalar(3.0_f32).unwrap()]).unwrap();
+        assert_eq!(floats(&outputs[0]), [0.0, 0.0, 3.0, 6.0, 9.0], "{program}");
+    }
+}
+
+#[test]
+fn adding_zero_changes_only_a_negative_zero() {
+    let program = "func.func @main(%x: tensor<4xf64>) -> tensor<4xf64> {
+        %zero = stablehlo.constant dense<0.0> : tensor<4xf64>
+        %y = stablehlo.add %x, %zero : tensor<4xf64>
+        return %y : tensor<4xf64> }";
+    let (client, values) = (client(), [-0.0, -1e-310, 1e-310, f64::NEG_INFINITY]);
+    let outputs = client.compile(program).unwrap().run([client.buffer(&values, [4]).unwrap()]).unwrap();
+    assert!(
+        outputs[0]
+            .to_vec::<f64>()
+            .unwrap()
+            .into_iter()
+            .map(f64::to_bits)
+            .eq(values.map(|x| (x + 0.0).to_bits()))
+    );
+}
+
+#[test]
 fn what_cannot_be_mended_is_refused_with_the_remedy() {
     let program = r#"func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
         %y:2 = "stablehlo.all_reduce"(%x, %x) ({ ^bb0(%a: tensor<f32>, %b: tensor<f32>):

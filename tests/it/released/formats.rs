@@ -172,7 +172,8 @@ fn a_job_writes_the_keys_of_format_1_and_restarts_on_them() {
     let old_keys = released.list("").unwrap();
     let _restarted = run_job(&released);
     assert!(released.try_get("job1/3:job/attempt/1").unwrap().is_some());
-    assert!(old_keys.iter().all(|key| released.try_get(key).unwrap().is_none()));
+    // That job sent no heartbeats, so it may still be running.
+    assert!(old_keys.iter().all(|key| released.try_get(key).unwrap().is_some()));
 }
 
 #[test]

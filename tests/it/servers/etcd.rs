@@ -196,8 +196,13 @@ fn a_restarted_job_has_fresh_keys() {
     let etcd = Etcd::start();
     for nodes in [2, 3] {
         let node = |id: usize| {
-            let job =
-                pjrt::Job::builder().store_url(etcd.url()).node(id, nodes).timeout(LONG).join().unwrap();
+            let job = pjrt::Job::builder()
+                .store_url(etcd.url())
+                .node(id, nodes)
+                .heartbeat_timeout(Duration::MAX)
+                .timeout(LONG)
+                .join()
+                .unwrap();
             job.store().put(&format!("count/{id}"), &[nodes as u8]).unwrap();
             job.barrier("written", LONG).unwrap();
             assert_eq!(job.store().list("count/").unwrap().len(), nodes);

@@ -7,6 +7,7 @@ mod etcd_faults;
 mod etcd_security;
 mod foreign_handler;
 mod generated;
+mod hardships;
 pub mod harness;
 mod jax_convert;
 mod jax_exports;

@@ -166,7 +166,8 @@ impl<'a> Batch<'a> {
             return self.count.min(1);
         }
         let cost = self.count.saturating_mul(self.multiplications() + COST_OF_A_CALL);
-        (cost / COST_OF_A_THREAD).clamp(1, self.count.min(self.most_threads))
+        let threads = (cost / COST_OF_A_THREAD).clamp(1, self.count.min(self.most_threads));
+        if threads > 1 && memory::is_limited() { 1 } else { threads }
     }
 
     /// Returns roughly how many multiplications one matrix takes.

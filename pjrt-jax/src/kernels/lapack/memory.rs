@@ -18,8 +18,11 @@ const TABLES: usize = 8 * MIB;
 
 /// The threads that OpenBLAS may start, with the caller.
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
-    // SAFETY: it takes only a number.
-    let cores = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1);
+    // OpenBLAS goes by the affinity, and unlike the standard library ignores a container's quota.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed:")).unwrap_or_default();
+    let cores =
+        mask.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum::<u32>().max(1) as usize;
     let asked = std::env::var("OPENBLAS_NUM_THREADS").ok().and_then(|count| count.parse().ok());
     cores.min(asked.filter(|count| *count > 0).unwrap_or(128))
 });
@@ -33,8 +36,8 @@ macro_rules! soft_limit {
     }};
 }
 
-/// Otherwise the kernel grants any mapping of these sizes, and asking it would only slow a call down.
-fn is_limited() -> bool {
+/// Returns whether the kernel may refuse a mapping of these sizes. Then callers take turns, since only one buffer is reserved.
+pub fn is_limited() -> bool {
     static NEVER_OVERCOMMITS: LazyLock<bool> = LazyLock::new(|| {
         std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2"))
     });
@@ -72,9 +75,4 @@ pub fn check_load(library: &Path) -> Result<()> {
 /// Checks that a caller which has a buffer can go on. Call it again after allocating.
 pub fn check_call() -> Result<()> {
     require(0)
-}
-
-/// Returns whether one more caller can join these. Only the first one's buffer is known to exist.
-pub fn has_room_beside(callers: usize) -> bool {
-    callers == 0 || require(callers * LARGEST_BUFFER).is_ok()
 }

@@ -34,7 +34,9 @@ impl Permit {
     pub fn acquire(is_one_of_several: bool) -> Self {
         let mut inside = INSIDE.lock();
         CHANGED.wait_while(&mut inside, |inside| {
-            *inside >= MOST_AT_ONCE || CLOSED.load(Ordering::Relaxed) > 0 || !memory::has_room_beside(*inside)
+            *inside >= MOST_AT_ONCE
+                || CLOSED.load(Ordering::Relaxed) > 0
+                || *inside > 0 && memory::is_limited()
         });
         if let Some((get, set)) = thread_controls().filter(|_| *inside == 0 && is_one_of_several) {
             OWN_THREADS.store(get(), Ordering::Relaxed);

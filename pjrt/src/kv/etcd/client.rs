@@ -1,5 +1,8 @@
 //! Calls to etcd: logging in, and telling its passing failures from its refusals.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
 use prost::Message;
 use prost::bytes::Bytes;
 use tokio::sync::Mutex;
@@ -11,6 +14,7 @@ use crate::Result;
 use crate::kv::deadline::Deadline;
 use crate::kv::grpc::{Failure, Link, decode, is_broken_connection};
 
+const GREETING_TIME: Duration = Duration::from_millis(500);
 const CHECK_CREDENTIALS: &str =
     "Check the user and password in the URL, and the user's rights to the keys under pjrt/.";
 
@@ -19,6 +23,9 @@ pub struct Client {
     credentials: Option<(String, String)>,
     /// Locked while logging in, so that concurrent calls share one login: it costs the server a hash.
     login: Mutex<Login>,
+    /// The last turn of the link in which a member answered, and how many have not since.
+    greeted: AtomicUsize,
+    silences: AtomicUsize,
 }
 
 enum Login {
@@ -29,9 +36,39 @@ enum Login {
 
 impl Client {
     pub fn new(url: &str) -> Result<Self> {
-        let (target, endpoints) = settings::parse(url)?;
-        let link = Link::new(target.address(), endpoints);
-        Ok(Self { link, credentials: target.credentials, login: Mutex::new(Login::Due) })
+        let (link, credentials) = settings::parse(url)?;
+        Ok(Self {
+            link,
+            credentials,
+            login: Mutex::new(Login::Due),
+            greeted: usize::MAX.into(),
+            silences: 0.into(),
+        })
+    }
+
+    /// Tries a member with a read before it is given anything else. One that is frozen takes connections, and would hold a
+    /// request until the pings gave up, or carry it out long after.
+    async fn greet(&self) -> Result<(), Failure> {
+        let turn = self.link.turn();
+        if self.greeted.load(Relaxed) == turn || self.link.servers() == 1 {
+            return Ok(());
+        }
+        // If all are that slow, they get longer.
+        let patience = GREETING_TIME * (1 << (self.silences.load(Relaxed) / self.link.servers()).min(4));
+        let read = wire::Range { key: b"pjrt/".into(), ..Default::default() }.encode_to_vec();
+        match tokio::time::timeout(patience, self.link.call(wire::RANGE, request(read.into(), &None))).await {
+            Ok(Err(status)) if is_broken_connection(&status) => Err(self.failure(&status)),
+            // A refusal for want of a token is an answer too.
+            Ok(_) => {
+                self.greeted.store(turn, Relaxed);
+                self.silences.store(0, Relaxed);
+                Ok(())
+            }
+            Err(_) => {
+                self.silences.fetch_add(usize::from(self.link.turn() == turn), Relaxed);
+                Err(Failure::Passing("it did not answer".into()))
+            }
+        }
     }
 
     /// The request must be safe to repeat.
@@ -43,6 +80,7 @@ impl Client {
     ) -> Result<R> {
         let body = Bytes::from(body.encode_to_vec());
         let attempt = || async {
+            self.greet().await?;
             let token = self.token().await?;
             match self.link.call(path, request(body.clone(), &token)).await.and_then(decode) {
                 Ok(reply) => Ok(reply),
@@ -116,7 +154,7 @@ impl Client {
                     error.advise(CHECK_CREDENTIALS)
                 }
                 _ if says("space exceeded") => {
-                    error.advise("Compact and defragment etcd, then disarm its alarm.")
+                    error.advise("Delete keys, compact and defragment etcd, and then disarm its alarm.")
                 }
                 _ => error,
             }),

@@ -17,11 +17,8 @@ fn write(key: Vec<u8>, value: Vec<u8>) -> Operation {
     Operation { put: Some(wire::Put { key, value }), ..Operation::default() }
 }
 
-fn remove_all(start: Vec<u8>) -> Operation {
-    Operation {
-        delete: Some(wire::Delete { end: layout::end_of(&start), key: start }),
-        ..Operation::default()
-    }
+fn all_from(start: Vec<u8>) -> wire::Delete {
+    wire::Delete { end: layout::end_of(&start), key: start }
 }
 
 /// A key that does not exist has the creation revision 0.
@@ -35,7 +32,7 @@ impl Client {
         let deadline = || Deadline::after(timeout);
         loop {
             let record = Record::new(value);
-            let discard = |deadline| self.apply(vec![remove_all(record.chunks_at(key))], deadline);
+            let discard = |deadline| self.call::<()>(wire::DELETE, all_from(record.chunks_at(key)), deadline);
             if record.chunks > 0 {
                 if self.read(layout::record_key(key), deadline()).await?.0.is_some() {
                     return Err(Error::key_exists(key));
@@ -147,14 +144,27 @@ impl Client {
     }
 
     pub async fn delete(&self, key: &str, deadline: Deadline) -> Result<()> {
-        let delete = Some(wire::Delete { key: layout::record_key(key), end: Vec::new() });
-        let record = Operation { delete, ..Operation::default() };
-        self.apply(vec![record, remove_all(layout::chunks_of_key(key))], deadline).await
+        let record = || wire::Delete { key: layout::record_key(key), end: Vec::new() };
+        self.remove(|| [record(), all_from(layout::chunks_of_key(key))], deadline).await
     }
 
     pub async fn delete_prefix(&self, prefix: &str, deadline: Deadline) -> Result<()> {
-        let starts = [layout::record_key(prefix), layout::chunks_of_prefix(prefix)];
-        self.apply(starts.map(remove_all).into(), deadline).await
+        self.remove(|| [layout::record_key(prefix), layout::chunks_of_prefix(prefix)].map(all_from), deadline)
+            .await
+    }
+
+    /// Deletes records and their chunks together.
+    async fn remove(&self, ranges: impl Fn() -> [wire::Delete; 2], deadline: Deadline) -> Result<()> {
+        let together = ranges().map(|range| Operation { delete: Some(range), ..Operation::default() });
+        match self.apply(together.into(), deadline).await {
+            // A full etcd refuses every transaction, so no put can come between the two either.
+            Err(error) if error.full_message().contains("space exceeded") => {
+                let [records, chunks] = ranges();
+                self.call::<()>(wire::DELETE, records, deadline).await?;
+                self.call(wire::DELETE, chunks, deadline).await
+            }
+            other => other,
+        }
     }
 
     async fn read(&self, key: Vec<u8>, deadline: Deadline) -> Result<(Option<Bytes>, i64)> {

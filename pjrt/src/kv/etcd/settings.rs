@@ -5,8 +5,9 @@ use std::time::Duration;
 use tonic::transport::Endpoint;
 
 use crate::Result;
-use crate::kv::grpc::{self, Target, tls};
-use crate::kv::tls_files::TlsFiles;
+use crate::kv::grpc::{self, Link, tls};
+use crate::kv::server_url::ServerUrl;
+use crate::kv::tls_files::{Renewed, TlsFiles};
 
 const DEFAULT_PORT: u16 = 2379;
 const FORM: &str =
@@ -15,26 +16,32 @@ const FORM: &str =
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 
-pub fn parse(url: &str) -> Result<(Target, Vec<Endpoint>)> {
-    let target = Target::parse(url, DEFAULT_PORT, FORM)?;
-    let files = match target.scheme.as_str() {
-        "etcds" => Some(TlsFiles::parse(&target.query).map_err(|fault| Target::refuse(fault, FORM))?),
-        _ if target.query.is_empty() => None,
-        _ => return Err(Target::refuse("has parameters, which only etcds:// takes", FORM)),
+/// A user and a password.
+pub type Credentials = (String, String);
+
+pub(super) fn parse(url: &str) -> Result<(Link, Option<Credentials>)> {
+    let url = ServerUrl::parse(url, DEFAULT_PORT, FORM)?;
+    let credentials = match url.credentials.clone().map(|both| both.map(String::from_utf8)) {
+        _ if !url.path.is_empty() => return Err(url.refuse("has a path")),
+        Some([Ok(user), Ok(password)]) if !user.is_empty() => Some((user, password)),
+        Some([Ok(_), Ok(_)]) => return Err(url.refuse("needs both a user and a password before the @")),
+        Some(_) => return Err(url.refuse("has an escape that is not UTF-8")),
+        None => None,
     };
-    let endpoints =
-        target.servers.iter().map(|server| endpoint(server, files.as_ref())).collect::<Result<_>>()?;
-    Ok((target, endpoints))
+    let (is_secure, address) = (url.scheme == "etcds", url.address());
+    let files = url.tls_files(is_secure)?.unwrap_or_default();
+    let make = move |files: &TlsFiles| {
+        url.servers.iter().map(|server| endpoint(server, is_secure.then_some(files))).collect()
+    };
+    Ok((Link::new(address, Renewed::new(files, make)?.into()), credentials))
 }
 
-fn endpoint(server: &str, files: Option<&TlsFiles>) -> Result<Endpoint> {
+fn endpoint(server: &(String, u16), files: Option<&TlsFiles>) -> Result<Endpoint> {
     let endpoint = grpc::endpoint(if files.is_some() { "https" } else { "http" }, server)?
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(ANSWER_TIME);
-    let Some(files) = files else { return Ok(endpoint) };
-    let config = match &files.ca {
-        Some(ca) => tls::client(files, server)?.ca_certificate(tls::authority(ca)?),
-        None => tls::client(files, server)?.with_native_roots(),
-    };
-    endpoint.tls_config(config).map_err(|error| tls::unusable(server, &error))
+    match files {
+        Some(files) => tls::secure(endpoint, &server.0, files, None),
+        None => Ok(endpoint),
+    }
 }

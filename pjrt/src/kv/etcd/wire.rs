@@ -5,6 +5,7 @@ use prost::bytes::Bytes;
 use crate::kv::grpc::messages;
 
 pub const RANGE: &str = "/etcdserverpb.KV/Range";
+pub const DELETE: &str = "/etcdserverpb.KV/DeleteRange";
 pub const TRANSACTION: &str = "/etcdserverpb.KV/Txn";
 pub const WATCH: &str = "/etcdserverpb.Watch/Watch";
 pub const AUTHENTICATE: &str = "/etcdserverpb.Auth/Authenticate";

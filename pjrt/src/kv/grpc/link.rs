@@ -1,6 +1,7 @@
 //! A connection that is made on demand, and made again when it breaks. It never uses a proxy.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,6 +12,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
 use crate::kv::deadline::{Backoff, Deadline};
+use crate::kv::tls_files::Renewed;
 use crate::{Error, ErrorKind, Result};
 
 /// However short a timeout is, the server gets this long to answer.
@@ -19,9 +21,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Protobuf's own limit.
 const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
+/// One for each server.
+pub(in crate::kv) type Endpoints = Arc<Renewed<Vec<Endpoint>>>;
+
 /// `scheme` is `http` or `https`.
-pub fn endpoint(scheme: &str, server: &str) -> Result<Endpoint> {
-    let endpoint = Endpoint::from_shared(format!("{scheme}://{server}"))
+pub fn endpoint(scheme: &str, (host, port): &(String, u16)) -> Result<Endpoint> {
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{host}:{port}"))
         .map_err(|_| Error::invalid("the store's URL has no valid host").advise("Correct the URL."))?;
     Ok(endpoint
         .connect_timeout(CONNECT_TIMEOUT)
@@ -39,7 +44,7 @@ pub enum Failure {
 
 pub struct Link {
     pub address: String,
-    endpoints: Vec<Endpoint>,
+    endpoints: Endpoints,
     current: Mutex<Current>,
 }
 
@@ -47,20 +52,22 @@ pub struct Link {
 struct Current {
     /// Counts the connections given up, and so picks the endpoint.
     turn: usize,
-    channel: Option<Channel>,
+    /// With the settings that it has for its own reconnections.
+    channel: Option<(Channel, Arc<Vec<Endpoint>>)>,
 }
 
 impl Link {
-    pub fn new(address: String, endpoints: Vec<Endpoint>) -> Self {
+    pub(in crate::kv) fn new(address: String, endpoints: Endpoints) -> Self {
         Self { address, endpoints, current: Mutex::default() }
     }
 
     /// One try at a call that has any number of replies.
     pub async fn stream(&self, path: &str, request: Request<Bytes>) -> Result<Streaming<Bytes>, Status> {
         let channel = {
-            let mut current = self.current.lock();
-            let endpoint = &self.endpoints[current.turn % self.endpoints.len()];
-            current.channel.get_or_insert_with(|| endpoint.connect_lazy()).clone()
+            let (endpoints, mut current) = (self.endpoints.get(), self.current.lock());
+            current.channel.take_if(|(_, own)| !Arc::ptr_eq(own, &endpoints));
+            let endpoint = &endpoints[current.turn % endpoints.len()];
+            current.channel.get_or_insert_with(|| (endpoint.connect_lazy(), endpoints.clone())).0.clone()
         };
         let path = path.parse().map_err(|_| Status::invalid_argument("not a method's name"))?;
         let mut client = Grpc::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -74,6 +81,10 @@ impl Link {
         let reply = replies.message().await?.ok_or_else(|| Status::unavailable("the reply was cut off"))?;
         replies.trailers().await?;
         Ok(reply)
+    }
+
+    pub fn servers(&self) -> usize {
+        self.endpoints.get().len()
     }
 
     pub fn turn(&self) -> usize {
@@ -108,7 +119,7 @@ impl Link {
             }
             self.move_on(turn);
             // Even with no time left, each server is tried, and a stale connection or token is replaced.
-            if was_silent || (deadline.left().is_zero() && tries > self.endpoints.len()) {
+            if was_silent || (deadline.left().is_zero() && tries > self.servers()) {
                 break;
             }
             tracing::debug!(store = self.address, cause, "trying again");

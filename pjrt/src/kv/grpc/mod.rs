@@ -2,12 +2,12 @@
 
 mod driver;
 mod link;
-mod target;
 pub(super) mod tls;
 
 pub(super) use driver::Driver;
+#[cfg(feature = "xla")]
+pub(super) use link::Endpoints;
 pub(super) use link::{Failure, Link, decode, endpoint, is_broken_connection};
-pub(super) use target::Target;
 
 /// Declares protobuf messages, one field a line. Fields that we do not use are left out.
 macro_rules! messages {

@@ -2,37 +2,35 @@
 
 use std::time::Duration;
 
-use redis::{Cmd, Value, cmd};
-
 use super::RedisStore;
 use super::connection::Failure;
+use super::resp::Value;
 use crate::Result;
 use crate::kv::heartbeats::{Heartbeat, Heartbeats};
 
-fn about(command: &str, key: &str) -> Cmd {
-    let mut request = cmd(command);
-    request.arg(format!("{{pjrt}}:1:heartbeat:{key}"));
-    request
+fn name(key: &str) -> Vec<u8> {
+    format!("{{pjrt}}:1:heartbeat:{key}").into()
 }
 
 impl Heartbeats for RedisStore {
     fn beat(&self, key: &str, count: u64, lifetime: Duration) -> Result<()> {
-        let mut request = [about("SET", key)];
-        request[0].arg(count).arg("PX").arg(lifetime.as_millis() as u64);
-        self.run(|connection| connection.request(&request, Duration::ZERO).map(drop))
+        let [count, lifetime] =
+            [count.into(), lifetime.as_millis()].map(|number| number.to_string().into_bytes());
+        self.run(|connection| {
+            connection.request(&[&[b"SET", &name(key), &count, b"PX", &lifetime]]).map(drop)
+        })
     }
 
     fn heartbeat(&self, key: &str) -> Result<Option<Heartbeat>> {
-        let left =
-            self.run(|connection| match connection.request(&[about("PTTL", key)], Duration::ZERO)? {
-                Value::Int(milliseconds) => Ok(u64::try_from(milliseconds).ok()),
-                _ => Err(Failure::not_redis()),
-            })?;
+        let left = self.run(|connection| match connection.request(&[&[b"PTTL", &name(key)]])? {
+            Value::Integer(milliseconds) => Ok(u64::try_from(milliseconds).ok()),
+            _ => Err(Failure::not_redis()),
+        })?;
         Ok(left.map(|left| Heartbeat::ExpiresIn(Duration::from_millis(left))))
     }
 
     fn remove_heartbeat(&self, key: &str) -> Result<()> {
-        self.run(|connection| connection.request(&[about("UNLINK", key)], Duration::ZERO).map(drop))
+        self.run(|connection| connection.request(&[&[b"UNLINK", &name(key)]]).map(drop))
     }
 
     /// A restart and a failover both end the connections.

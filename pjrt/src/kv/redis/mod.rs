@@ -7,14 +7,13 @@
 mod connection;
 mod expiry;
 mod pool;
+mod resp;
 mod socket;
 mod tls;
 mod url;
 
 use std::sync::Arc;
 use std::time::Duration;
-
-use redis::{Cmd, Value, cmd};
 
 use super::Store;
 use super::deadline::Deadline;
@@ -24,6 +23,7 @@ use crate::digest::random_hex;
 use crate::{Error, Result};
 use connection::{Connection, Failure};
 use pool::Pool;
+use resp::{Command, Value};
 
 const KEY_PREFIX: &str = "{pjrt}:1:key:";
 const INDEX: &str = "{pjrt}:1:index";
@@ -55,7 +55,7 @@ fn items<const N: usize>(value: Value) -> Option<[Value; N]> {
 }
 
 fn bytes(value: Value) -> Option<Vec<u8>> {
-    let Value::BulkString(bytes) = value else { return None };
+    let Value::Bytes(bytes) = value else { return None };
     Some(bytes)
 }
 
@@ -69,13 +69,12 @@ fn entry(reply: Value) -> Option<Entry> {
 }
 
 fn read(connection: &mut Connection, key: &str, wait: Duration) -> Result<Option<Entry>, Failure> {
-    let mut request = cmd("XREAD");
-    if !wait.is_zero() {
-        // Rounded up: 0 would mean for ever.
-        request.arg("BLOCK").arg(wait.as_micros().div_ceil(1000).max(1) as u64);
-    }
-    request.arg(&["COUNT", "1", "STREAMS", &stream(key), "0-0"]);
-    match connection.request(&[request], wait)? {
+    // Rounded up: 0 would mean for ever.
+    let (milliseconds, stream) = (wait.as_micros().div_ceil(1000).to_string(), stream(key));
+    let block: Command<'_> = if wait.is_zero() { &[] } else { &[b"BLOCK", milliseconds.as_bytes()] };
+    let request =
+        [&[&b"XREAD"[..]], block, &[b"COUNT", b"1", b"STREAMS", stream.as_bytes(), b"0-0"]].concat();
+    match connection.request_and_wait(&[&request], wait)? {
         Value::Nil => Ok(None),
         reply => entry(reply).map(Some).ok_or_else(|| {
             Failure::refused(format!("the key {} was not written by this store", quoted(key)), "Delete it.")
@@ -84,26 +83,23 @@ fn read(connection: &mut Connection, key: &str, wait: Duration) -> Result<Option
 }
 
 /// Changes keys and the index together, and gives the reply to the first change.
-fn transact(connection: &mut Connection, keys: Cmd, index: Cmd) -> Result<Value, Failure> {
-    let reply = connection.request(&[cmd("MULTI"), keys, index, cmd("EXEC")], Duration::ZERO)?;
-    match items(reply).ok_or_else(Failure::not_redis)? {
-        [_, Value::ServerError(error)] => Err(error.into()),
+fn transact(connection: &mut Connection, keys: Command<'_>, index: Command<'_>) -> Result<Value, Failure> {
+    match items(connection.request(&[&[b"MULTI"], keys, index, &[b"EXEC"]])?)
+        .ok_or_else(Failure::not_redis)?
+    {
+        [_, Value::Error(error)] => Err(Failure::of_server(error)),
         [reply, _] => Ok(reply),
     }
 }
 
 /// Says whether the key was free.
 fn write(connection: &mut Connection, key: &str, writer: &str, value: &[u8]) -> Result<bool, Failure> {
-    let (mut add, mut index) = (cmd("XADD"), cmd("ZADD"));
-    add.arg(&[&stream(key), "0-1", "writer", writer, "value"]).arg(value);
-    index.arg(&[INDEX, "0", key]);
-    match transact(connection, add, index)? {
-        Value::ServerError(error)
-            if error.details().is_some_and(|text| text.contains("equal or smaller")) =>
-        {
-            Ok(false)
-        }
-        Value::ServerError(error) => Err(error.into()),
+    let stream = stream(key);
+    let add: Command<'_> =
+        &[b"XADD", stream.as_bytes(), b"0-1", b"writer", writer.as_bytes(), b"value", value];
+    match transact(connection, add, &[b"ZADD", INDEX.as_bytes(), b"0", key.as_bytes()])? {
+        Value::Error(error) if error.contains("equal or smaller") => Ok(false),
+        Value::Error(error) => Err(Failure::of_server(error)),
         _ => Ok(true),
     }
 }
@@ -122,10 +118,11 @@ impl RedisStore {
         let from = after.map_or_else(|| format!("[{prefix}"), |key| format!("({key}"));
         // No text holds this byte, so it sorts after all that can follow the prefix.
         let to = [b"(", prefix.as_bytes(), b"\xff"].concat();
-        let mut request = [cmd("ZRANGEBYLEX")];
-        request[0].arg(INDEX).arg(from).arg(to).arg("LIMIT").arg(0).arg(PAGE);
+        let count = PAGE.to_string();
+        let request: Command<'_> =
+            &[b"ZRANGEBYLEX", INDEX.as_bytes(), from.as_bytes(), &to, b"LIMIT", b"0", count.as_bytes()];
         self.run(|connection| {
-            let Value::Array(keys) = connection.request(&request, Duration::ZERO)? else {
+            let Value::Array(keys) = connection.request(&[request])? else {
                 return Err(Failure::not_redis());
             };
             let keys: Option<_> = keys.into_iter().map(|key| String::from_utf8(bytes(key)?).ok()).collect();
@@ -134,15 +131,22 @@ impl RedisStore {
     }
 
     fn remove(&self, keys: &[String]) -> Result<()> {
-        self.run(|connection| {
-            let (mut unlink, mut index) = (cmd("UNLINK"), cmd("ZREM"));
-            unlink.arg(keys.iter().map(|key| stream(key)).collect::<Vec<_>>());
-            index.arg(INDEX).arg(keys);
-            match transact(connection, unlink, index)? {
-                Value::ServerError(error) => Err(error.into()),
-                _ => Ok(()),
+        let streams: Vec<String> = keys.iter().map(|key| stream(key)).collect();
+        let unlink =
+            Vec::from_iter(["UNLINK"].into_iter().chain(streams.iter().map(|it| &**it)).map(str::as_bytes));
+        let index =
+            Vec::from_iter(["ZREM", INDEX].into_iter().chain(keys.iter().map(|it| &**it)).map(str::as_bytes));
+        let together = self.run(|connection| match transact(connection, &unlink, &index)? {
+            Value::Error(error) => Err(Failure::of_server(error)),
+            _ => Ok(()),
+        });
+        match together {
+            // A full server queues no command for a transaction. If only the first of these is done, deleting again ends it.
+            Err(error) if error.full_message().contains(": OOM ") => {
+                self.run(|connection| connection.request(&[&unlink, &index]).map(drop))
             }
-        })
+            other => other,
+        }
     }
 
     fn each_page(&self, prefix: &str, mut visit: impl FnMut(&[String]) -> Result<()>) -> Result<()> {

@@ -9,6 +9,7 @@ use super::connection::{Connection, Failure};
 use super::tls::Tls;
 use super::url::Target;
 use crate::kv::deadline::{Backoff, Deadline};
+use crate::kv::tls_files::Renewed;
 use crate::{Error, ErrorKind, Result};
 
 /// Connections in use have no limit: a waiter that queued for one could miss a key that is there.
@@ -18,7 +19,7 @@ const IDLE_LIFE: Duration = Duration::from_secs(60);
 
 pub(super) struct Pool {
     target: Target,
-    tls: Option<Tls>,
+    tls: Option<Renewed<Tls>>,
     /// Each with the time at which it is too old.
     idle: Mutex<Vec<(Connection, Deadline)>>,
     lost: AtomicU64,
@@ -26,7 +27,12 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(target: Target) -> Result<Self> {
-        let tls = target.tls.as_ref().map(|files| Tls::new(&target.host, files)).transpose()?;
+        let host = target.host.clone();
+        let tls = target
+            .tls
+            .clone()
+            .map(|files| Renewed::new(files, move |files| Tls::new(&host, files)))
+            .transpose()?;
         Ok(Self { target, tls, idle: Mutex::default(), lost: AtomicU64::new(0) })
     }
 
@@ -50,13 +56,15 @@ impl Pool {
         cutoff: Deadline,
         work: &mut impl FnMut(&mut Connection) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let mut connection =
-            connection.map_or_else(|| Connection::open(&self.target, self.tls.as_ref(), cutoff), Ok)?;
+        let mut connection = connection.map_or_else(
+            || Connection::open(&self.target, self.tls.as_ref().map(Renewed::get).as_deref(), cutoff),
+            Ok,
+        )?;
         connection.set_cutoff(cutoff);
         // After a failure, replies may still be on their way, so the connection is not kept.
         let outcome = work(&mut connection)?;
         let mut idle = self.idle.lock();
-        if idle.len() < MAX_IDLE && !connection.is_bloated() {
+        if idle.len() < MAX_IDLE {
             idle.push((connection, Deadline::after(IDLE_LIFE)));
         }
         Ok(outcome)
@@ -91,9 +99,12 @@ impl Pool {
             // A last try with no time for it would hide the real cause behind a timeout.
             if deadline.left().is_zero() {
                 let message = format!("cannot reach {address} within {:.1?}: {cause}", deadline.allowed);
-                return Err(Error::new(ErrorKind::Unreachable, message).advise(
-                    "Check that the server is running there, and that the URL has rediss:// if and only if it uses TLS.",
-                ));
+                return Err(Error::new(ErrorKind::Unreachable, message).advise(match cause.split(' ').next() {
+                    Some("READONLY" | "MASTERDOWN") => "This server is a replica. Name the primary, or an address that follows it.",
+                    Some("NOREPLICAS") => "Bring the server's replicas back, or lower its min-replicas-to-write.",
+                    Some("LOADING" | "BUSY") => "Allow more time: the server is loading its data, or running a script.",
+                    _ => "Check that the server is running there, and that the URL has rediss:// if and only if it uses TLS.",
+                }));
             }
         }
     }

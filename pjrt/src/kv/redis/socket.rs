@@ -64,11 +64,6 @@ impl Socket {
         (self.wait, self.received) = (wait, 0);
     }
 
-    /// The bytes that have come since the request began.
-    pub fn received(&self) -> usize {
-        self.received
-    }
-
     fn timed(
         &self,
         patience: Duration,

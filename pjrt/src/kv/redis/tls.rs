@@ -1,25 +1,18 @@
-//! TLS for `rediss://`. The provider is named here, so the program's default is neither used nor set.
+//! TLS for `rediss://`.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::pki_types::{PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, ClientConnection};
 
-use crate::kv::tls_files::{self, TlsFiles};
+use crate::kv::tls_files::{TlsFiles, read_items};
+use crate::kv::trust::{self, Trust};
 use crate::{Error, Result};
 
 pub(super) struct Tls {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
-}
-
-fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
-    tls_files::read_pem(path, what, |pem| {
-        T::pem_slice_iter(&pem).collect::<Result<Vec<T>, _>>().ok().filter(|items| !items.is_empty())
-    })
 }
 
 impl Tls {
@@ -28,25 +21,15 @@ impl Tls {
             Error::invalid(format!("cannot set up TLS for the store: {cause}"))
                 .advise("Check the host name, ca=, cert= and key= in its URL.")
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &files.ca {
-            Some(path) => read_pem::<CertificateDer>(path, "certificate")?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        if roots.is_empty() {
-            return Err(unusable(&"there is no root certificate to trust"));
-        }
-        // Deprecated for having no post-quantum key exchange, but far lighter to build than aws-lc.
-        #[allow(deprecated)]
-        let provider = rustls::crypto::ring::default_provider();
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        let builder = ClientConfig::builder_with_provider(Arc::new(trust::provider()))
             .with_safe_default_protocol_versions()
             .map_err(|cause| unusable(&cause))?
-            .with_root_certificates(roots);
+            .dangerous()
+            .with_custom_certificate_verifier(Trust::new(files.ca.as_deref(), None)?);
         let config = match &files.identity {
             Some((cert, key)) => {
-                let key = read_pem::<PrivateKeyDer>(key, "private key")?.swap_remove(0);
-                let chain = read_pem(cert, "certificate")?;
+                let key = read_items::<PrivateKeyDer>(key, "private key")?.swap_remove(0);
+                let chain = read_items(cert, "certificate")?;
                 builder.with_client_auth_cert(chain, key).map_err(|cause| unusable(&cause))?
             }
             None => builder.with_no_client_auth(),

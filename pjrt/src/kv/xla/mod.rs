@@ -6,7 +6,6 @@ mod losses;
 mod register;
 mod session;
 mod settings;
-mod uri_prefix;
 mod wire;
 
 use std::time::Duration;
@@ -41,7 +40,7 @@ impl Member {
         timeout: Duration,
     ) -> Result<Self> {
         let (address, endpoint) = settings::parse(url)?;
-        let link = || Link::new(address.clone(), vec![endpoint.clone()]);
+        let link = || Link::new(address.clone(), endpoint.clone());
         // Its connection goes with this driver, and with it any registration that is still waiting.
         let identity = Driver::start(link())?
             .run(|link| async move { register(&link, node_id, nodes, deadline).await })?;

@@ -1,13 +1,10 @@
 //! Turns an `xla://` URL, and JAX's variables for mutual TLS, into an endpoint.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use tonic::transport::Endpoint;
-
-use super::uri_prefix::UriPrefix;
-use crate::kv::grpc::{self, Target, tls};
-use crate::kv::tls_files::TlsFiles;
+use crate::kv::grpc::{self, Endpoints, tls};
+use crate::kv::server_url::ServerUrl;
+use crate::kv::tls_files::{Renewed, TlsFiles};
 use crate::plugin::load::reading_environment;
 use crate::{Error, Result};
 
@@ -17,26 +14,26 @@ const FORM: &str = "Write xla://host:port, with the coordinator address of jax.d
                     For mutual TLS, add ?ca=FILE&cert=FILE&key=FILE, and perhaps &peer_uri_prefix=PREFIX.";
 
 /// Returns the address for messages too.
-pub fn parse(url: &str) -> Result<(String, Endpoint)> {
-    let target = Target::parse(url, DEFAULT_PORT, FORM)?;
-    let ([server], None) = (&target.servers[..], &target.credentials) else {
-        return Err(Target::refuse("has a user or several hosts, which xla:// does not take", FORM));
+pub(super) fn parse(url: &str) -> Result<(String, Endpoints)> {
+    let url = ServerUrl::parse(url, DEFAULT_PORT, FORM)?;
+    let ([server], None, "") = (&url.servers[..], &url.credentials, &*url.path) else {
+        return Err(url.refuse("has a user, a path or several hosts, which xla:// does not take"));
     };
-    let (files, uri_prefix) = match &*target.query {
+    let (files, uri_prefix) = match &*url.query {
         "" => reading_environment(from_variables)?,
-        query => from_query(query)?,
+        query => from_query(query).map_err(|fault| url.refuse(fault))?,
     };
-    let ca = match (&files.ca, &files.identity, &uri_prefix) {
-        (None, None, None) => return Ok((target.address(), grpc::endpoint("http", server)?)),
-        (Some(ca), Some(_), _) => ca,
-        _ => return Err(incomplete()),
+    let server = server.clone();
+    let make = move |files: &TlsFiles| {
+        Ok(vec![match (&files.ca, &files.identity, &uri_prefix) {
+            (None, None, None) => grpc::endpoint("http", &server)?,
+            (Some(_), Some(_), _) => {
+                tls::secure(grpc::endpoint("https", &server)?, &server.0, files, uri_prefix.clone())?
+            }
+            _ => return Err(incomplete()),
+        }])
     };
-    let (endpoint, config) = (grpc::endpoint("https", server)?, tls::client(&files, server)?);
-    let endpoint = match uri_prefix {
-        Some(prefix) => endpoint.tls_config_with_verifier(config, Arc::new(UriPrefix::new(ca, prefix)?)),
-        None => endpoint.tls_config(config.ca_certificate(tls::authority(ca)?)),
-    };
-    Ok((target.address(), endpoint.map_err(|error| tls::unusable(server, &error))?))
+    Ok((url.address(), Renewed::new(files, make)?.into()))
 }
 
 fn incomplete() -> Error {
@@ -45,16 +42,16 @@ fn incomplete() -> Error {
     )
 }
 
-fn from_query(query: &str) -> Result<(TlsFiles, Option<String>)> {
+fn from_query(query: &str) -> Result<(TlsFiles, Option<String>), &'static str> {
     const PREFIX: &str = "peer_uri_prefix=";
     let (prefixes, others): (Vec<_>, Vec<_>) = query.split('&').partition(|part| part.starts_with(PREFIX));
-    let files = TlsFiles::parse(&others.join("&")).map_err(|fault| Target::refuse(fault, FORM))?;
+    let files = TlsFiles::parse(&others.join("&"))?;
     let decode =
         |part: &str| percent_encoding::percent_decode_str(&part[PREFIX.len()..]).decode_utf8_lossy().into();
     match prefixes[..] {
         [] => Ok((files, None)),
         [prefix] => Ok((files, Some(decode(prefix)))),
-        _ => Err(Target::refuse("has a repeated parameter", FORM)),
+        _ => Err("has a repeated parameter"),
     }
 }
 

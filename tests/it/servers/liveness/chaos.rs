@@ -1,4 +1,4 @@
-//! Seeded pauses, restarts and changes of leader during 200 barriers, and at last a kill.
+//! Seeded pauses, restarts, changes of leader and rival launches during 200 barriers, and at last a kill.
 
 use std::time::Duration;
 
@@ -9,23 +9,35 @@ use crate::servers::redis::Redis;
 use crate::support::{assert_contains, file_url, scratch};
 
 const BARRIERS: usize = 200;
-const PLAN: Plan = Plan { heartbeat_timeout: Duration::from_secs(8), barriers: usize::MAX, is_hasty: true };
+const PLAN: Plan =
+    Plan { heartbeat_timeout: Duration::from_secs(8), barriers: usize::MAX, is_hasty: true, keeps_key: true };
 
 /// `PJRT_TEST_SEED` tries other histories. `disturb_store` is given the longest that it may take.
 fn run(url: &str, mut disturb_store: impl FnMut(&mut fastrand::Rng, Duration)) {
     let seed = std::env::var("PJRT_TEST_SEED").map_or(14, |seed| seed.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(seed);
     let mut nodes: Vec<_> = (0..3).map(|id| Node::start(id, url)).collect();
+    let mut rivals = Vec::new();
     for (turn, step) in (5..BARRIERS).step_by(16).enumerate() {
         nodes[0].await_barriers(step + random.usize(..8));
         // One pause and one outage come close to the limit.
         let length = PLAN.heartbeat_timeout.mul_f64(if turn / 2 == 2 { 0.9 } else { random.f64() / 5.0 });
+        // The rival's node 2 never comes, so that it fails even on a store that has forgotten the job.
+        let (url, time) = (url.to_owned(), length + Duration::from_millis(500));
+        let rival =
+            move |id| pjrt::Job::builder().store_url(&url).node(id, 3).timeout(time).join().unwrap_err();
+        rivals.extend([0, 1].map(|id| {
+            let rival = rival.clone();
+            std::thread::spawn(move || rival(id))
+        }));
         match turn % 2 {
             0 => nodes[random.usize(..3)].process.paused(|| std::thread::sleep(length)),
             _ => disturb_store(&mut random, length),
         }
     }
     nodes.iter().for_each(|node| node.await_barriers(BARRIERS));
+    let kinds: Vec<_> = rivals.into_iter().map(|rival| rival.join().unwrap().kind()).collect();
+    assert!(kinds.contains(&pjrt::ErrorKind::Busy), "{kinds:?}");
     let victim = random.usize(..3);
     nodes[victim].process.0.kill().unwrap();
     let dead = nodes.remove(victim).outcomes();
@@ -87,7 +99,7 @@ fn on_redis() {
 /// A barrier that times out just as its verdict is lost can end both ways, so here none does.
 #[test]
 fn on_a_redis_that_forgets() {
-    if !act_as_node(Plan { is_hasty: false, ..PLAN }) {
+    if !act_as_node(Plan { is_hasty: false, keeps_key: false, ..PLAN }) {
         restarts(&[]);
     }
 }

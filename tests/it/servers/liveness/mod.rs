@@ -17,7 +17,8 @@ use crate::support::{assert_contains, assert_error, eventually, file_url, scratc
 use nodes::{Node, Plan, act_as_node};
 
 const LIMIT: Duration = Duration::from_secs(5);
-const ENDLESS: Plan = Plan { heartbeat_timeout: LIMIT, barriers: usize::MAX, is_hasty: false };
+const ENDLESS: Plan =
+    Plan { heartbeat_timeout: LIMIT, barriers: usize::MAX, is_hasty: false, keeps_key: true };
 
 fn url_of(members: &[Etcd]) -> String {
     format!("etcd://{}", members.iter().map(|member| member.port.address()).collect::<Vec<_>>().join(","))
@@ -100,6 +101,31 @@ fn on_every_server(test: impl Fn(&str)) {
     test(&Etcd::start().url());
     test(&Redis::start().url());
     ["0.9.2", "0.12.2"].into_iter().for_each(|version| test(&Xla::start(version, 3).url()));
+}
+
+#[test]
+fn a_second_job_waits_for_the_first_on_every_server() {
+    let (etcd, redis) = (Etcd::start(), Redis::start());
+    for url in [etcd.url(), redis.url()] {
+        crate::jobs::rivals::a_second_job_is_refused_or_waits(&pjrt::kv::open(&url).unwrap());
+    }
+}
+
+#[test]
+fn a_restart_after_all_nodes_were_killed_needs_no_new_prefix_and_clears_their_keys() {
+    if act_as_node(Plan { heartbeat_timeout: Duration::from_secs(2), ..ENDLESS }) {
+        return;
+    }
+    let (etcd, redis, folder) = (Etcd::start(), Redis::start(), scratch());
+    let urls = [etcd.url(), redis.url(), file_url(folder.path())];
+    let killed: Vec<_> = urls.iter().flat_map(|url| (0..3).map(|id| Node::start(id, url))).collect();
+    killed.iter().for_each(|node| node.await_barriers(3));
+    drop(killed);
+    on_threads(0..3, |index: usize| {
+        drop(join_three(&urls[index], LIMIT));
+        let store = pjrt::kv::open(&urls[index]).unwrap();
+        eventually("two keys are left", || store.list("").unwrap().len() == 2);
+    });
 }
 
 #[test]

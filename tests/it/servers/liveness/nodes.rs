@@ -18,6 +18,8 @@ pub struct Plan {
     pub barriers: usize,
     /// Whether some barriers have so little time that they may or may not pass.
     pub is_hasty: bool,
+    /// Whether each node checks now and then that a key of its own is still there.
+    pub keeps_key: bool,
 }
 
 /// In a child, this is the whole test: it prints a line for each barrier.
@@ -28,7 +30,12 @@ pub fn act_as_node(plan: Plan) -> bool {
     let job = node.heartbeat_timeout(plan.heartbeat_timeout).timeout(LONG).join().unwrap();
     assert!(job.has_heartbeats());
     let mut random = fastrand::Rng::with_seed(job.node_id() as u64);
+    job.store().put(id, b"kept").unwrap();
     for step in 0..plan.barriers {
+        assert!(
+            !plan.keeps_key || step % 10 > 0 || job.store().try_get(id).unwrap().is_some(),
+            "a key was lost"
+        );
         std::thread::sleep(Duration::from_millis(random.u64(..20)));
         let mut timeout = if plan.is_hasty && step % 3 == 1 { Duration::from_millis(10) } else { LONG };
         let outcome = loop {

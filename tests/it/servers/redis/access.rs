@@ -22,6 +22,7 @@ fn urls_are_read_and_never_repeated() {
     for (url, address) in [
         ("redis://localhost", "redis://localhost:6379"),
         ("REDIS://me:sesame@localhost:7/", "redis://localhost:7"),
+        ("redis://sesame:1/2@localhost", "redis://localhost:6379"),
         ("valkey://:se@sa:me@[::1]/2", "valkey://[::1]:6379/2"),
     ] {
         assert_eq!(format!("{:?}", open(url).unwrap()), format!("Store({address:?})"));
@@ -33,9 +34,10 @@ fn urls_are_read_and_never_repeated() {
         ("redis://sesame@localhost", "colon"),
         ("redis://me:sesame", "port"),
         ("redis://localhost:0", "port"),
-        ("redis://sesame:1/2@localhost", "percent-encoded"),
+        ("redis://me:sesame?@localhost", "%3F"),
+        ("redis://a,b", "several hosts"),
         ("redis://localhost/sesame", "database"),
-        ("redis://localhost?ca=sesame", "only rediss://"),
+        ("redis://localhost?ca=sesame", "only the schemes with TLS"),
         ("rediss://localhost?password=sesame", "other than"),
         ("rediss://localhost?ca=a&ca=b", "repeated"),
         ("rediss://localhost?key=sesame", "only one"),

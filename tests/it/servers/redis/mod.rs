@@ -109,8 +109,7 @@ fn a_restarted_job_starts_afresh_and_attempts_do_not_pile_up() {
             job
         });
         sizes.push(server.ask("ZCARD {pjrt}:1:index"));
-        // As if killed: only the next attempt can clear up.
-        std::mem::forget(jobs);
+        drop(jobs);
     }
     assert_eq!(sizes[..3], sizes[3..]);
 }

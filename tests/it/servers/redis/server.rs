@@ -37,6 +37,12 @@ impl Redis {
         server
     }
 
+    /// One that watches nothing.
+    #[allow(dead_code, reason = "the benchmark has no use for it")]
+    pub fn sentinel() -> Self {
+        Self::start_with("redis-server", &["--sentinel"])
+    }
+
     fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
@@ -46,14 +52,20 @@ impl Redis {
         self.kill();
         let port = self.port.number.to_string();
         let _ = std::fs::remove_file(self.folder.path().join("log"));
+        // A Sentinel must have one.
+        std::fs::write(self.folder.path().join("settings"), "").unwrap();
         let child = Command::new(&self.program)
             .current_dir(self.folder.path())
+            .arg("settings")
             .args(["--bind", "127.0.0.1", "--port", &port, "--save", "", "--logfile", "log"])
             .args(["--unixsocket", "socket"])
             .args(self.settings.iter().map(|setting| if setting == "PORT" { &port } else { setting }))
             .spawn();
         let mut process = Process(child.unwrap());
-        while !self.log().to_lowercase().contains("ready to accept connections") {
+        while !["Ready to accept connections", "Sentinel ID is"]
+            .iter()
+            .any(|words| self.log().contains(words))
+        {
             assert!(process.0.try_wait().unwrap().is_none(), "the server did not start:\n{}", self.log());
             std::thread::sleep(Duration::from_millis(10));
         }
