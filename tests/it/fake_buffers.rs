@@ -51,10 +51,11 @@ fn nothing_is_ready_before_the_work_ends() {
 #[test]
 fn a_device_is_waited_for_until_its_run_its_copy_or_its_upload_has_ended() {
     for kind in ["run", "copy", "take"] {
-        let (fake, client) = start(&["devices 2", "hold-events"]);
+        let (fake, client) = start(&["devices 2"]);
         let [idle, busy] = &client.devices()[..] else { panic!() };
         let (idle, busy) = if kind == "run" { (busy, idle) } else { (idle, busy) };
         let x = client.buffer(&VALUES, [4]).unwrap();
+        fake.set(&["devices 2", "hold-events"]);
         match kind {
             "run" => drop(client.compile(PROGRAM).unwrap().run([&x]).unwrap()),
             "copy" => drop(x.copy_to(busy).unwrap()),

@@ -145,7 +145,9 @@ pub(super) unsafe fn send(data: *const u8, keeper: DataOwner, target: Target<'_>
     if !is_complete && optional(|| buffer.has_been_produced())? == Some(false) {
         let ticket = buffer.device().backlog().ticket();
         // SAFETY: the plugin just gave us the event.
-        unsafe { RawEvent::new(buffer.client(), buffer.ready_event()?) }.then(Box::new(|_| drop(ticket)))?;
+        let ready = unsafe { RawEvent::new(buffer.client(), buffer.ready_event()?) };
+        // If the plugin refuses the callback, a thread of ours waits for the event instead.
+        let _ = ready.then(Box::new(|_| drop(ticket)));
     }
     layout.map_or(Ok(()), |layout| require_order(&buffer, layout))?;
     Ok(buffer.with_own_memory(!lent).with_settled(true))

@@ -140,7 +140,8 @@ impl Outputs {
         let has_ended = optional(|| unsafe { raw::has_ended(self.facts.api, self.finished) });
         if !matches!(has_ended, Ok(Some(true))) && raw::require_events(self.facts.api).is_ok() {
             let ticket = self.facts.device.backlog().ticket();
-            self.shared_event().clone().then(Box::new(|_| drop(ticket)))?;
+            // If the plugin refuses the callback, a thread of ours waits for the event instead.
+            let _ = self.shared_event().clone().then(Box::new(|_| drop(ticket)));
         }
         has_ended.map(drop)
     }

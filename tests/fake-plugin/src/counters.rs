@@ -1,7 +1,7 @@
 //! The plugin's own account of what happened, by name.
 //!
 //! The names are `calls F`, `successes F`, `created KIND`, `destroyed KIND`, `alive`, `calls` (since
-//! the faults were last read), `donations` to runs and `failed destructors`.
+//! the faults were last read), `donations` to runs, `held` work and `failed destructors`.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

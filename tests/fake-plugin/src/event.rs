@@ -8,7 +8,7 @@ use pjrt_sys::*;
 use crate::error::{self, Outcome, Status};
 use crate::objects::{self, get};
 use crate::table::Table;
-use crate::{call, die, faults, reply};
+use crate::{call, counters, die, faults, reply};
 
 type Callback = unsafe extern "C" fn(*mut PJRT_Error, *mut c_void);
 
@@ -55,6 +55,7 @@ impl Work {
         };
         if faults::has(&["hold-events"]) {
             HELD.lock().unwrap().push(Box::new(run));
+            counters::add("held", 1);
         } else {
             run();
         }
@@ -112,6 +113,7 @@ pub fn new(outcome: Outcome) -> *mut PJRT_Event {
 /// Work ends in the order that it was started, and callbacks run on the calling thread.
 pub fn release_all() {
     let held = std::mem::take(&mut *HELD.lock().unwrap());
+    counters::reset("held");
     held.into_iter().for_each(|finish| finish());
 }
 

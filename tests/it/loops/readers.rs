@@ -100,6 +100,8 @@ fn the_fake_is_not_donated_memory_that_was_handed_on_while_it_was_read() {
             let x = filled(&client.devices()[0], 1.0);
             fake.set(&["hold-events"]);
             read(&x);
+            // A raw download starts on another thread.
+            eventually("the reader is held", || index == 0 || fake.count("held") > 0);
             fake.set(&[]);
             let before = fake.count("donations");
             let outputs = identity.run([through_bitcast(pass(x))]).unwrap();
