@@ -36,6 +36,7 @@ pages! {
     jax "jax",
     liveness "liveness",
     multi_host "multi-host",
+    onnx_and_pytorch "onnx-and-pytorch",
     performance "performance",
     plugins "plugins",
     profiling "profiling",

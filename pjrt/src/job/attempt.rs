@@ -26,6 +26,8 @@ use crate::{Error, ErrorKind, Result};
 const JOINING: &str = "joining the job";
 /// Launches without names can only be told apart by two processes having one id. This is the time for the second to say so.
 const HEARING: Duration = Duration::from_millis(300);
+/// The time that a node 0 has to promise heartbeats after it has opened its attempt.
+const ENROLMENT: Duration = Duration::from_secs(3);
 /// The key that says that all of an attempt's nodes were found dead or gone.
 const OVER: &str = "over";
 
@@ -38,8 +40,7 @@ pub(super) struct Attempt {
     store: Arc<dyn Store>,
     /// The prefix of the keys in `store`.
     scope: String,
-    /// Known to node 0 alone.
-    number: Option<u64>,
+    number: u64,
     namespace: String,
     nodes: usize,
     launch: Option<String>,
@@ -57,7 +58,7 @@ impl Attempt {
         let fresh = Self {
             store: Arc::new(Scoped::new(store.clone(), scope.clone())),
             scope,
-            number: None,
+            number: 0,
             namespace: random_hex(),
             nodes: *nodes,
             launch: launch.clone(),
@@ -97,7 +98,7 @@ impl Attempt {
         Rendezvous { store: &*self.store, prefix: self.area(&format!("{name}/")), nodes: self.nodes }
     }
 
-    fn with_header(&self, header: &[u8]) -> Result<Self> {
+    fn with_header(&self, number: u64, header: &[u8]) -> Result<Self> {
         let header: Json = serde_json::from_slice(header).unwrap_or_default();
         let nodes = header["nodes"].as_u64().filter(|nodes| *nodes <= super::MAX_NODES as u64);
         let (Some(namespace), Some(nodes)) = (header["namespace"].as_str(), nodes) else {
@@ -105,7 +106,7 @@ impl Attempt {
                 .advise("Use another prefix."));
         };
         let launch = header["launch"].as_str().map(Into::into);
-        Ok(Self { namespace: namespace.to_owned(), nodes: nodes as usize, launch, ..self.clone() })
+        Ok(Self { number, namespace: namespace.to_owned(), nodes: nodes as usize, launch, ..self.clone() })
     }
 
     fn is_of_another_launch_than(&self, other: &Self) -> bool {
@@ -115,6 +116,11 @@ impl Attempt {
     /// Returns whether an attempt that began is known to have no node left.
     fn is_over(&self) -> Result<bool> {
         Ok(self.rendezvous("join").is_cleared()? || self.store.try_get(&self.area(OVER))?.is_some())
+    }
+
+    /// Returns whether a later attempt has taken this one for over.
+    pub fn is_replaced(&self) -> Result<bool> {
+        Ok(self.newest()? > Some(self.number))
     }
 
     /// Waits until this earlier attempt can be followed by `next`.
@@ -134,7 +140,13 @@ impl Attempt {
             }
         };
         if self.is_of_another_launch_than(next) && rendezvous.verdict()?.is_none() {
-            watch(0..1, &|| Ok(rendezvous.verdict()?.is_some()))?;
+            // A third launch may clear it meanwhile, with its verdict.
+            let is_gone = || Ok(self.store.try_get(&header_key(self.number))?.is_none());
+            wait(&*self.store, &self.area("live/timeout/0"), ENROLMENT.min(store.deadline.left()))?;
+            watch(0..1, &|| Ok(rendezvous.verdict()?.is_some() || is_gone()?))?;
+            if is_gone()? {
+                return Ok(());
+            }
         }
         rendezvous.supersede()?;
         if rendezvous.verdict()? == Some(Verdict::Complete)
@@ -166,7 +178,7 @@ impl Attempt {
     }
 
     fn read(&self, number: u64) -> Result<Option<Self>> {
-        self.store.try_get(&header_key(number))?.map(|header| self.with_header(&header)).transpose()
+        self.store.try_get(&header_key(number))?.map(|header| self.with_header(number, &header)).transpose()
     }
 
     /// The numbers of the attempts, or `None` if the store cannot list.
@@ -203,7 +215,8 @@ impl Attempt {
             if let Some(earlier) = self.read(number)? {
                 earlier.outwait(&self, store, &settings.prefix)?;
             }
-            number += 1;
+            // Other launches may have come and gone during the wait, and the numbers that they cleared stay unused.
+            number = self.newest()?.unwrap_or(0).max(number + 1);
         }
 
         enrol(&self)?;
@@ -215,22 +228,22 @@ impl Attempt {
             // Only this process knows that the attempt which was replaced was alive.
             let objection = "two processes joined as node 0";
             if let Some(header) = wait(&*self.store, &header_key(number + 1), deadline.left())? {
-                self.with_header(&header)?.rendezvous("join").close(objection)?;
+                self.with_header(number + 1, &header)?.rendezvous("join").close(objection)?;
             }
             verdict = Verdict::Refused(objection.into());
         }
         let outcome = rendezvous.explain(verdict, JOINING, deadline);
-        let hosted = Self { number: Some(number), ..self };
+        let hosted = Self { number, ..self };
         outcome.inspect_err(|_| hosted.clear_earlier(false)).map(|()| hosted)
     }
 
     pub fn has_earlier(&self) -> bool {
-        self.number.is_some_and(|number| number > 0)
+        self.number > 0
     }
 
     /// After a success this may take long, so node 0 calls it only once its heartbeats have begun.
     pub fn clear_earlier(&self, succeeded: bool) {
-        if let Err(error) = optional(|| self.clear_before(self.number.unwrap_or(0), succeeded)) {
+        if let Err(error) = optional(|| self.clear_before(self.number, succeeded)) {
             tracing::warn!(%error, "earlier attempts stay in the store");
         }
     }
@@ -256,7 +269,7 @@ impl Attempt {
         let mut passed_over = None;
         for number in newest_on_arrival.unwrap_or(0).. {
             let Some(header) = wait(&*self.store, &header_key(number), deadline.left())? else { break };
-            let attempt = self.with_header(&header)?;
+            let attempt = self.with_header(number, &header)?;
             if attempt.is_of_another_launch_than(&self) {
                 passed_over = Some(Verdict::Complete);
                 continue;

@@ -79,7 +79,7 @@ impl JobBuilder {
     /// Names this launch of the job, so that its nodes are never taken for those of another launch with the same prefix.
     ///
     /// All its nodes give the same name. The default is `PJRT_LAUNCH`, or else the scheduler's name for the job, if the
-    /// node's id came from there.
+    /// node's id came from there. A node without a name cannot be told from those of any launch.
     pub fn launch(self, name: impl Into<String>) -> Self {
         Self { launch: Some(name.into()), ..self }
     }

@@ -13,22 +13,29 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::attempt::Attempt;
 use super::failure::JobFailure;
 use super::health::Health;
 use super::journal::Journal;
 use super::monitor::{FailureDetector, HeartbeatTiming, Stopwatch};
 use super::rendezvous::claim;
 use crate::Result;
+use crate::kv::deadline::Deadline;
 use crate::kv::heartbeats::{Heartbeat, Heartbeats};
 
 pub(super) struct Ring {
     store: Arc<dyn Heartbeats>,
+    attempt: Attempt,
     /// The whole prefix of the attempt's `live/`.
     prefix: String,
     node: usize,
     nodes: usize,
     timing: HeartbeatTiming,
     beats: u64,
+    /// Without a heartbeat by then, another launch may take the whole job for dead.
+    beat_by: Deadline,
+    /// Until then each round looks for such a launch.
+    in_doubt: Deadline,
     /// The node that is watched, or is to be looked at next. It is this one when no other remains.
     next: usize,
     neighbour: Option<Neighbour>,
@@ -77,7 +84,7 @@ impl Neighbour {
 impl Ring {
     pub fn new(
         store: Arc<dyn Heartbeats>,
-        prefix: String,
+        attempt: &Attempt,
         (node, nodes): (usize, usize),
         timing: HeartbeatTiming,
         journal: Arc<Journal>,
@@ -86,12 +93,15 @@ impl Ring {
             ((node + 1) % nodes, Stopwatch::start(timing), store.possible_losses());
         let (beats, neighbour, departed, has_published) = (1, None, Vec::new(), false);
         Self {
+            attempt: attempt.through(store.clone()),
             store,
-            prefix,
+            prefix: attempt.liveness_prefix(),
             node,
             nodes,
             timing,
             beats,
+            beat_by: Deadline::after(timing.timeout + timing.interval),
+            in_doubt: Deadline::after(Duration::ZERO),
             next,
             neighbour,
             departed,
@@ -134,7 +144,7 @@ impl Ring {
     /// Returns the neighbour if it has died. It moves on past nodes that have left or send no heartbeats.
     fn watch(&mut self) -> Result<Option<usize>> {
         // After a long row of nodes that have left, the next heartbeat may be due.
-        let turn = crate::kv::deadline::Deadline::after(self.timing.interval);
+        let turn = Deadline::after(self.timing.interval);
         while self.next != self.node {
             self.load_neighbour()?;
             let key = self.key_of("beat", self.next);
@@ -169,6 +179,15 @@ impl Ring {
         Ok(standing)
     }
 
+    /// Returns whether another launch took the prefix, and so the job's keys, while this node was silent.
+    fn was_replaced(&mut self) -> Result<bool> {
+        let from_now = Deadline::after(self.timing.timeout + self.timing.interval);
+        if std::mem::replace(&mut self.beat_by, from_now).left().is_zero() {
+            self.in_doubt = from_now;
+        }
+        Ok(!self.in_doubt.left().is_zero() && self.attempt.is_replaced()?)
+    }
+
     /// Writes again what the other nodes may still need from this one, if the server may have forgotten it.
     fn restore(&mut self) -> Result<()> {
         let losses = self.store.possible_losses();
@@ -188,6 +207,9 @@ impl FailureDetector for Ring {
     fn round(&mut self, health: &Health) -> Result<()> {
         self.beats += 1;
         self.store.beat(&self.key_of("beat", self.node), self.beats, self.timing.lifetime())?;
+        if self.was_replaced()? {
+            health.fail(JobFailure::NodeDied(self.node));
+        }
         self.restore()?;
         let (failed, needs_leaver) =
             health.read(|state| (state.failed, state.waiting > 0 && state.first_to_leave.is_none()));

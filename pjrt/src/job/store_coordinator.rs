@@ -51,8 +51,7 @@ impl StoreCoordinator {
         let mut barriers = attempt.clone();
         // With no time to spare, a round soon turns from a member of etcd that hangs to the next.
         if let Some((timing, impatient)) = enrolled.zip(store.__built_in(Duration::ZERO)) {
-            let mut ring =
-                Ring::new(impatient.0, attempt.liveness_prefix(), (node_id, nodes), timing, journal.clone());
+            let mut ring = Ring::new(impatient.0, &attempt, (node_id, nodes), timing, journal.clone());
             // A failure is made up for in the first round.
             let _ = ring.load_neighbour();
             monitor::start(&health, timing, ring)?;
@@ -63,7 +62,7 @@ impl StoreCoordinator {
                 owner: Owner::this_process(),
             }));
         }
-        if attempt.has_earlier() {
+        if node_id == 0 && attempt.has_earlier() {
             let attempt = attempt.clone();
             wait_on_thread("pjrt-clear", deadline, move || attempt.clear_earlier(true));
         }

@@ -77,9 +77,8 @@ impl<T> Renewed<T> {
     pub fn get(&self) -> Arc<T> {
         let (stamp, mut current) = (self.files.stamp(), self.current.lock());
         if stamp != current.0 {
-            current.0 = stamp;
             match (self.make)() {
-                Ok(renewed) => current.1 = Arc::new(renewed),
+                Ok(renewed) => *current = (stamp, Arc::new(renewed)),
                 Err(error) => tracing::debug!(%error, "the store's earlier certificates stay in use"),
             }
         }

@@ -83,10 +83,13 @@ impl ServerCertVerifier for Trust {
             // A plain `openssl req -x509` makes an authority's certificate, with no name that could be checked. A server that
             // has the key of the very certificate that was named is the one meant. Its dates have been checked by now.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause))))
-                if cause.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
-                    && self.given.iter().any(|own| own == leaf) =>
+                if cause.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
             {
-                true
+                self.given
+                    .iter()
+                    .any(|own| own == leaf)
+                    .then_some(true)
+                    .ok_or(CertificateError::UnknownIssuer)?
             }
             other => other.map(|()| false)?,
         };

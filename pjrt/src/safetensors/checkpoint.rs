@@ -218,7 +218,7 @@ impl Entry<'_> {
             let (bytes, ranges) =
                 (self.array.shards()[holders[0]].to_bytes()?, placement.ranges(number, self.shape.dims()));
             let windows = (&shard, &Window::dense(self.shape.dims()).at_start_of(&ranges));
-            window::for_each_run(
+            super::runs::for_each_run(
                 &window::extents(&ranges),
                 self.shape.element_type().bytes(),
                 windows,

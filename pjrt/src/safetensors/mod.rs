@@ -23,6 +23,7 @@
 mod checkpoint;
 mod header;
 mod partial;
+mod runs;
 mod shards;
 mod stamp;
 mod tensor;

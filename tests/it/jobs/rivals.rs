@@ -57,6 +57,35 @@ fn a_job_without_heartbeats_is_not_waited_for_and_keeps_its_keys() {
     in_a_folder(both_run);
 }
 
+/// Starts each node of a launch so many milliseconds after the one before.
+fn take_turns(store: &Arc<dyn Store>, nodes: &[(u64, &str, usize)]) {
+    std::thread::scope(|scope| {
+        for &(delay, launch, id) in nodes {
+            std::thread::sleep(Duration::from_millis(delay));
+            scope.spawn(move || {
+                let job = node(store, id).launch(launch).join().unwrap();
+                job.store().put(&id.to_string(), launch.as_bytes()).unwrap();
+                assert_eq!(job.store().get(&(1 - id).to_string(), LONG).unwrap(), launch.as_bytes());
+                job.barrier("read", LONG).unwrap();
+            });
+        }
+    });
+}
+
+#[test]
+fn named_launches_may_start_in_the_same_instant() {
+    for _ in 0..3 {
+        in_a_folder(|store| take_turns(store, &[(0, "a", 0), (0, "b", 0), (100, "a", 1), (0, "b", 1)]));
+    }
+}
+
+#[test]
+fn a_launch_goes_on_when_the_one_that_it_waits_for_is_cleared() {
+    let (waiting, late) = ([(0, "a", 0), (30, "b", 0), (30, "a", 1)], [(800, "b", 1)]);
+    let passing = [(100, "c", 0), (0, "c", 1), (100, "d", 0), (0, "d", 1)];
+    in_a_folder(|store| take_turns(store, &[&waiting[..], &passing, &late].concat()));
+}
+
 #[test]
 fn named_launches_take_turns_in_whatever_order_their_nodes_come() {
     let mut random = fastrand::Rng::with_seed(25);
@@ -64,17 +93,7 @@ fn named_launches_take_turns_in_whatever_order_their_nodes_come() {
         in_a_folder(|store| {
             let mut nodes = [("a", 0), ("a", 1), ("b", 0), ("b", 1)];
             random.shuffle(&mut nodes);
-            let start = |(launch, id): (&'static str, usize)| {
-                let builder = node(store, id).launch(launch);
-                std::thread::sleep(Duration::from_millis(random.u64(..80)));
-                std::thread::spawn(move || {
-                    let job = builder.join().unwrap();
-                    job.store().put(&id.to_string(), launch.as_bytes()).unwrap();
-                    assert_eq!(job.store().get(&(1 - id).to_string(), LONG).unwrap(), launch.as_bytes());
-                    job.barrier("read", LONG).unwrap();
-                })
-            };
-            nodes.map(start).into_iter().for_each(|each| each.join().unwrap());
+            take_turns(store, &nodes.map(|(launch, id)| (random.u64(..80), launch, id)));
         });
     }
 }

@@ -111,7 +111,7 @@ fn a_self_signed_certificate_serves_as_its_own_authority_and_no_other_does() {
     for url in urls {
         let store = |ca: &str| open(&format!("{url}?ca={}", folder.path().join(ca).display())).unwrap();
         store("other.pem").put("key", b"value").unwrap();
-        assert_error(store("ca.pem").try_get("key"), ErrorKind::Store, &["TLS"]);
+        assert_error(store("ca.pem").try_get("key"), ErrorKind::Store, &["TLS", "UnknownIssuer"]);
     }
 }
 

@@ -125,7 +125,9 @@ impl RedisStore {
             let Value::Array(keys) = connection.request(&[request])? else {
                 return Err(Failure::not_redis());
             };
-            let keys: Option<_> = keys.into_iter().map(|key| String::from_utf8(bytes(key)?).ok()).collect();
+            let is_new = |key: &String| Some(key) > after;
+            let keys: Option<_> =
+                keys.into_iter().map(|key| String::from_utf8(bytes(key)?).ok().filter(is_new)).collect();
             keys.ok_or_else(|| Failure::refused(format!("{INDEX} is damaged"), "Use another database."))
         })
     }

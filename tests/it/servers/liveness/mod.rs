@@ -274,6 +274,21 @@ fn a_node_that_was_paused_for_too_long_learns_that_it_was_given_up() {
 }
 
 #[test]
+fn a_suspended_job_learns_that_another_has_taken_its_prefix() {
+    if act_as_node(Plan { heartbeat_timeout: Duration::from_secs(2), keeps_key: false, ..ENDLESS }) {
+        return;
+    }
+    let redis = Redis::start();
+    let nodes = [0, 1, 2].map(|id| Node::start(id, &redis.url()));
+    nodes.iter().for_each(|node| node.await_barriers(3));
+    let [first, second, third] = nodes.each_ref().map(|node| &node.process);
+    first.paused(|| second.paused(|| third.paused(|| drop(join_three(&redis.url(), LIMIT)))));
+    let ends = nodes.map(|node| node.outcomes().pop().unwrap());
+    ends.iter().for_each(|end| assert_contains(end, &["NodeFailed Some(NodeDied("]));
+    assert_contains(ends.concat(), &["was taken for dead"]);
+}
+
+#[test]
 fn a_join_ends_on_time_when_the_store_goes_away() {
     use super::startup::Metered;
     let redis = Redis::start();
