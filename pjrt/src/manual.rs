@@ -35,6 +35,7 @@ pages! {
     isolation "isolation",
     jax "jax",
     liveness "liveness",
+    moving "moving",
     multi_host "multi-host",
     onnx_and_pytorch "onnx-and-pytorch",
     performance "performance",
