@@ -39,13 +39,15 @@ pub enum Command {
     Devices(crate::devices::Arguments),
     /// List plugins, and where each was found
     Plugins,
-    /// Fetch an official plugin, or LAPACK, from its makers' wheel
+    /// Fetch an official plugin, or LAPACK, from its makers' wheel, or repair it
     Install(InstallArguments),
     /// Remove an installed plugin
     Uninstall {
         /// NAME for all its versions, or NAME@VERSION
         plugin: String,
     },
+    /// Show the caches of compiled programs and converted exports, or clear them
+    Cache(crate::cache::Arguments),
     /// Say why each platform does or does not work
     Doctor(Selection),
     /// Start plugins over and over, or with --work run programs, watching for crashes, hangs and leaks
@@ -72,6 +74,9 @@ pub struct InstallArguments {
     /// Use this wheel instead of downloading one
     #[arg(long, value_name = "FILE.whl", value_hint = ValueHint::FilePath)]
     pub from: Option<PathBuf>,
+    /// Only check the installed files against their checksums, and change nothing
+    #[arg(long, conflicts_with = "from")]
+    pub verify: bool,
 }
 
 /// Which plugins to start, and how.

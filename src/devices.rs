@@ -1,7 +1,7 @@
 //! `pjrt devices`
 
 use anyhow::Result;
-use pjrt::__command::Phase;
+use pjrt::supervise::Phase;
 use pjrt::{Attributes, ClientBuilder, Device, DeviceDescription, Plugin, PluginSource, Value};
 use serde_json::{Value as Json, json};
 

@@ -1,7 +1,7 @@
 //! `pjrt doctor`
 
 use anyhow::Result;
-use pjrt::__command::{Local, cuda_data_folder, searched_places, tpu};
+use pjrt::host;
 use pjrt::trial::{Outcome, Trial};
 use pjrt::{ApiVersion, ErrorKind, PluginSource};
 use serde_json::{Value as Json, json};
@@ -33,23 +33,23 @@ pub fn run(global: &Global, selection: &Selection) -> Result<Succeeded> {
         secrets.learn(&name, &value.to_string());
     }
     // Before our own trial takes the lock.
-    let holder = tpu::lock_holder().map(|(pid, name)| json!({"pid": pid, "name": name}));
+    let holder = host::tpu_lock_holder().map(|(pid, name)| json!({"pid": pid, "name": name}));
     let platforms =
         choices.iter().map(|choice| examine(global, selection, choice)).collect::<Result<Vec<_>>>()?;
     let succeeded =
         platforms.iter().all(|platform| platform["works"] == true || platform["requested"] == false);
-    let local = Local::detect();
+    let local = host::LocalRank::detect();
     let mut report = json!({
         "pjrt": VERSION,
         "header_api_version": ApiVersion::HEADER.to_string(),
         "kernel": std::fs::read_to_string("/proc/sys/kernel/osrelease").ok().map(|release| release.trim().to_owned()),
-        "tpu_chips": tpu::chips(),
+        "tpu_chips": host::tpu_chips(),
         "tpu_lock_holder": holder,
         "local_rank": local.as_ref().ok().and_then(|local| local.rank),
         "job_gpus": local.as_ref().ok().and_then(|local| local.gpus.as_ref()),
         "local_rank_error": local.as_ref().err().map(ToString::to_string),
         "environment": environment,
-        "searched": searched_places()?,
+        "searched": PluginSource::searched_places()?,
         "platforms": platforms,
     });
     secrets.hide_in(&mut report);
@@ -93,10 +93,10 @@ fn examine(global: &Global, selection: &Selection, choice: &Choice) -> Result<Js
     entry["plugin"] = plugins::describe(source);
     if source.name() == "cuda" {
         entry["cuda_data_folder"] =
-            json!(cuda_data_folder(source.path()).map(|folder| folder.display().to_string()));
+            json!(host::cuda_data_folder(source.path()).map(|folder| folder.display().to_string()));
     }
     let trial = Trial::new(source).options(selection.options_for(source)).timeout(worker::patience(global));
-    let outcome = selection.topology.iter().fold(trial, Trial::topology).__run_observed(
+    let outcome = selection.topology.iter().fold(trial, Trial::topology).run_with_progress(
         |version, extensions| {
             (entry["api_version"], entry["extensions"]) = (version.to_string().into(), extensions.into())
         },

@@ -1,7 +1,6 @@
 //! `pjrt install` and `pjrt uninstall`
 
 use std::mem::discriminant;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use pjrt::PluginSource;
@@ -45,8 +44,7 @@ fn show_progress(plugin: &str) -> impl FnMut(Progress) {
     }
 }
 
-pub fn with_progress(plugin: &str, wheel: Option<&Path>) -> Result<Installed> {
-    let installer = wheel.into_iter().fold(Installer::new(plugin)?, Installer::wheel);
+pub fn with_progress(plugin: &str, installer: &Installer) -> Result<Installed> {
     let installed = installer.install_with_progress(show_progress(plugin))?;
     if !installed.pinned && !installed.already_present {
         output::note(format!(
@@ -70,30 +68,40 @@ fn lapack(named: &str) -> Result<Option<LibraryInstaller>> {
     Ok(Some(installer))
 }
 
-fn install_lapack(global: &Global, installer: LibraryInstaller, wheel: Option<&Path>) -> Result<()> {
-    let installer = wheel.into_iter().fold(installer, LibraryInstaller::wheel);
-    let already_present = installer.find()?.is_some();
-    let (path, version) = (installer.install_with_progress(show_progress(LAPACK))?, installer.version());
+fn install_lapack(global: &Global, installer: LibraryInstaller, arguments: &InstallArguments) -> Result<()> {
+    let installer = arguments.from.iter().fold(installer.repair(), LibraryInstaller::wheel);
+    let (path, already_present) = match installer.verify() {
+        Err(_) if !arguments.verify => (installer.install_with_progress(show_progress(LAPACK))?, false),
+        verified => (verified?, true),
+    };
+    let version = installer.version();
     let path = path.display().to_string();
     if global.json {
         output::json(
             &json!({"name": LAPACK, "version": version, "path": path, "already_present": already_present, "pinned": true}),
         )
     } else {
-        output::text(format!("{LAPACK}@{version} {}: {path}", state(already_present)))
+        output::text(format!("{LAPACK}@{version} {}: {path}", state(arguments, already_present)))
     }
 }
 
-fn state(already_present: bool) -> &'static str {
-    if already_present { "is already installed" } else { "is installed" }
+fn state(arguments: &InstallArguments, already_present: bool) -> &'static str {
+    match (arguments.verify, already_present) {
+        (true, _) => "is intact",
+        (_, true) => "is already installed",
+        _ => "is installed",
+    }
 }
 
 pub fn install(global: &Global, arguments: &InstallArguments) -> Result<Succeeded> {
     if let Some(installer) = lapack(&arguments.plugin)? {
-        return install_lapack(global, installer, arguments.from.as_deref()).map(|()| true);
+        return install_lapack(global, installer, arguments).map(|()| true);
     }
-    let Installed { source, already_present, pinned, .. } =
-        with_progress(&arguments.plugin, arguments.from.as_deref())?;
+    let installer = arguments.from.iter().fold(Installer::new(&arguments.plugin)?.repair(), Installer::wheel);
+    let Installed { source, already_present, pinned, .. } = match arguments.verify {
+        true => installer.verify()?,
+        false => with_progress(&arguments.plugin, &installer)?,
+    };
     if let Some(other) =
         PluginSource::find(source.name()).ok().filter(|other| other.origin() != source.origin())
     {
@@ -109,7 +117,12 @@ pub fn install(global: &Global, arguments: &InstallArguments) -> Result<Succeede
         (entry["already_present"], entry["pinned"]) = (already_present.into(), pinned.into());
         output::json(&entry)?;
     } else {
-        output::text(format!("{} {}: {}", label(&source), state(already_present), source.path().display()))?;
+        output::text(format!(
+            "{} {}: {}",
+            label(&source),
+            state(arguments, already_present),
+            source.path().display()
+        ))?;
     }
     Ok(true)
 }

@@ -113,7 +113,7 @@ fn print_value(global: &Global, key: &str, value: &[u8]) -> Result<()> {
     match (global.json, str::from_utf8(value)) {
         (true, Ok(text)) => output::json(&json!({"key": key, "value": text})),
         (true, Err(_)) => {
-            output::json(&json!({"key": key, "value": null, "hex": pjrt::__command::hex(value)}))
+            output::json(&json!({"key": key, "value": null, "hex": base16ct::lower::encode_string(value)}))
         }
         _ if !std::io::stdout().is_terminal() => output::bytes(value),
         (_, Ok(text)) => output::text(text),

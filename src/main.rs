@@ -1,5 +1,6 @@
 //! The `pjrt` command. Scripts depend on its flags, JSON keys and exit codes: see docs/command.md.
 
+mod cache;
 mod check;
 mod cli;
 mod compute;
@@ -38,6 +39,8 @@ fn main() -> ExitCode {
     }));
     // SAFETY: no other thread has been started. The command is its own helper.
     unsafe { std::env::remove_var("PJRT_HELPER") };
+    // SAFETY: it installs no handler. A parent that ignores the signal passes that on, and our children's statuses would be lost.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     pjrt::trial::hook();
     worker::hook(work);
 
@@ -46,9 +49,10 @@ fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            output::note(format!("error: {error:#}"));
+            let error = output::describe(&error);
+            output::note(format!("error: {error}"));
             if cli.global.json {
-                let _ = output::json(&json!({"error": format!("{error:#}")}));
+                let _ = output::json(&json!({"error": error}));
             }
             ExitCode::FAILURE
         }
@@ -61,6 +65,7 @@ fn run(Cli { global, command }: &Cli) -> Result<Succeeded> {
         Command::Plugins => plugins::run(global),
         Command::Install(arguments) => install::install(global, arguments),
         Command::Uninstall { plugin } => install::uninstall(global, plugin),
+        Command::Cache(arguments) => cache::run(global, arguments),
         Command::Doctor(arguments) => doctor::run(global, arguments),
         Command::Stress(arguments) => stress::run(global, arguments),
         Command::Kv(arguments) => kv::run(global, arguments),

@@ -92,3 +92,9 @@ pub fn plain(value: &Json) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// Returns an error's contexts and its cause. The library's message has the text of its own source already.
+pub fn describe(error: &anyhow::Error) -> String {
+    let ours = error.chain().position(|link| link.is::<pjrt::Error>()).map_or(usize::MAX, |index| index + 1);
+    error.chain().take(ours).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,7 +1,6 @@
 //! `pjrt plugins`, which loads nothing.
 
 use anyhow::Result;
-use pjrt::__command::{problem_with, searched_places};
 use pjrt::PluginSource;
 use serde_json::{Value as Json, json};
 
@@ -23,15 +22,16 @@ pub fn run(global: &Global) -> Result<Succeeded> {
     let entry = |(index, source): (usize, &PluginSource)| {
         let mut entry = describe(source);
         entry["default"] = sources[..index].iter().all(|earlier| earlier.name() != source.name()).into();
-        entry["problem"] = problem_with(source).map(|error| error.to_string()).into();
+        entry["problem"] = source.inspect().err().map(|error| error.to_string()).into();
         entry
     };
     let plugins: Vec<Json> = sources.iter().enumerate().map(entry).collect();
     if global.json {
-        return output::json(&json!({"plugins": plugins, "searched": searched_places()?})).map(|()| true);
+        return output::json(&json!({"plugins": plugins, "searched": PluginSource::searched_places()?}))
+            .map(|()| true);
     }
     if plugins.is_empty() {
-        let places = searched_places()?.join("\n  ");
+        let places = PluginSource::searched_places()?.join("\n  ");
         output::note(format!(
             "No plugin was found. Looked in:\n  {places}\nInstall one with `pjrt install cpu`."
         ));

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::Result;
-use pjrt::__command::{applies_to, has_hardware, is_for_other_machine, requested_platforms};
 use pjrt::trial::{Outcome, Trial};
 use pjrt::{ErrorKind, Options, PluginSource};
 
@@ -27,8 +26,8 @@ fn is_path(plugin: &OsStr) -> bool {
 
 /// Returns whether `Client::auto` would pass over a plugin. Where only the plugin can tell, it is tried in a child.
 fn is_passed_over(source: &PluginSource) -> bool {
-    let fails = || matches!(Trial::new(source).run(), Ok(Outcome::Failed(error)) if is_for_other_machine(source, &error));
-    has_hardware(source).map_or_else(fails, |is_here| !is_here)
+    let fails = || matches!(Trial::new(source).run(), Ok(Outcome::Failed(error)) if source.is_for_other_machine(&error));
+    source.has_hardware().map_or_else(fails, |is_here| !is_here)
 }
 
 impl Selection {
@@ -38,7 +37,7 @@ impl Selection {
         if requested.is_empty() {
             requested = match self.topology {
                 Some(_) => vec!["tpu".into()],
-                None => requested_platforms()?.into_iter().map(OsString::from).collect(),
+                None => PluginSource::requested_names()?.into_iter().map(OsString::from).collect(),
             };
         }
         if !requested.is_empty() {
@@ -86,7 +85,7 @@ impl Selection {
             _ => None,
         };
         if let Some(plugin) = to_install.filter(|_| self.install) {
-            source = Ok(install::with_progress(&plugin, None)?.source);
+            source = Ok(install::with_progress(&plugin, &pjrt::install::Installer::new(&plugin)?)?.source);
         }
         Ok(self.choice(name.split('@').next().unwrap_or_default().to_owned(), source, true))
     }
@@ -104,6 +103,7 @@ impl Selection {
     pub fn options_for(&self, source: &PluginSource) -> Options {
         let shared = self.plugins.len() != 1 && ["cpu", "tpu", "cuda"].contains(&source.name());
         let all = self.options.iter().cloned().flatten();
-        all.filter(|(name, _)| !shared || applies_to(name, source.name()) != Some(false)).collect()
+        all.filter(|(name, _)| !shared || pjrt::Options::is_known_for(name, source.name()) != Some(false))
+            .collect()
     }
 }

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use pjrt::__command::supervisor::{Child, ChildMessage};
-use pjrt::__command::{Role, child, wire};
 use pjrt::PluginSource;
+use pjrt::supervise;
+use pjrt::supervise::Role;
+use pjrt::supervise::SentSource;
+use pjrt::supervise::{Child, ChildMessage};
 use pjrt::trial::{Crash, Ending, StackFrame};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -35,7 +37,7 @@ impl Role for Work {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Request {
-    sources: Vec<wire::Source>,
+    sources: Vec<SentSource>,
     /// The descriptor of the file for results.
     spool: Option<i32>,
     task: String,
@@ -52,7 +54,7 @@ pub enum Message {
 
 /// In a child, tells the parent.
 pub fn send(message: &Message) {
-    child::send::<Work>(message);
+    supervise::send::<Work>(message);
 }
 
 pub enum Failure {
@@ -155,19 +157,20 @@ fn supervise(
     mut request: Request,
     mut on_message: impl FnMut(Message),
 ) -> Result<Json, Failure> {
-    request.sources = sources.iter().map(wire::Source::from).collect();
+    request.sources = sources.iter().map(SentSource::from).collect();
     let child = Child::<Work>::spawn(|command| _ = command.args(std::env::args_os().skip(1)))?;
     let ended = child.run(&request, patience(global) + wait.unwrap_or_default(), &mut |news| match news {
         ChildMessage::Message(Message::Warning(warning)) => warnings::show(&warning),
         ChildMessage::Message(message) => on_message(message),
         ChildMessage::Log(line) => log(global, line),
+        _ => {}
     })?;
     ended.map_err(Failure::Crash)?.map_err(Failure::Error)
 }
 
 /// In a child of [`run`], does the work and ends the process.
 pub fn hook(work: fn(&Cli, &[PluginSource], &str) -> Result<Json>) {
-    let Some(request) = child::begin::<Work>() else { return };
+    let Some(request) = supervise::begin::<Work>() else { return };
     warnings::forward();
     // The marker stands where the program's name would.
     let cli = Cli::parse_from(std::env::args_os().skip(1));
@@ -193,5 +196,5 @@ pub fn finish(outcome: Result<Json>) -> ! {
     {
         eprintln!("{}", error.full_message());
     }
-    child::finish::<Work>(&outcome.map_err(|error| format!("{error:#}")))
+    supervise::finish::<Work>(&outcome.map_err(|error| output::describe(&error)))
 }

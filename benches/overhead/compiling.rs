@@ -15,7 +15,7 @@ pub fn rows(client: &Client) -> Vec<Row<'_>> {
     let read = move |text: String, times: usize| -> Side<'_> {
         let program = Program::from(text);
         Box::new(move |check| {
-            (0..times).for_each(|_| client.__read_and_check(&program).unwrap());
+            (0..times).for_each(|_| pjrt::test_util::prepare(client, &program).unwrap());
             assert!(!check || !program.summary().unwrap().results().is_empty());
         })
     };

@@ -49,7 +49,7 @@ fn main() -> pjrt::Result<()> {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let (client, raw) = other_plugin.map_or_else(|| cpu_clients(scratch), |path| shared_client(&path))?;
     if general {
-        client.__use_general_paths_only();
+        pjrt::test_util::use_general_paths_only(&client);
     }
     let mut rows: Vec<Row> = match set {
         "routes" => return routes::print(&client, &raw, python.as_deref(), &filters),

@@ -1,6 +1,6 @@
 //! Hashes and unique names.
 
-pub use base16ct::lower::encode_string as hex;
+pub(crate) use base16ct::lower::encode_string as hex;
 use sha2::{Digest, Sha256};
 
 /// The SHA-256 of the parts, one after another.

@@ -180,7 +180,15 @@ pub(crate) struct Details {
     pub advice: Option<String>,
     pub payloads: Vec<(String, Vec<u8>)>,
     backtrace: Arc<Backtrace>,
+    source: Option<Source>,
 }
+
+/// The error that led to an [`Error`]. It is only ever read, so a panic cannot leave it half changed.
+#[derive(Clone)]
+struct Source(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::panic::UnwindSafe for Source {}
+impl std::panic::RefUnwindSafe for Source {}
 
 impl Error {
     /// Returns the category of the failure.
@@ -252,6 +260,7 @@ impl Error {
             advice: None,
             payloads: Vec::new(),
             backtrace: Arc::new(backtrace),
+            source: None,
         }))
     }
 
@@ -263,10 +272,25 @@ impl Error {
     pub fn io(action: &str, path: &Path, cause: std::io::Error) -> Self {
         let missing = cause.kind() == std::io::ErrorKind::NotFound;
         let kind = if missing { ErrorKind::NotFound } else { ErrorKind::Io };
-        Self::new(kind, format!("cannot {action} {}: {cause}", path.display())).advise(match cause.kind() {
-            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => "Free some disk space.",
+        let advice = match cause.raw_os_error() {
+            Some(libc::ENOSPC | libc::EDQUOT) => "Free some disk space.",
+            Some(libc::EMFILE | libc::ENFILE) => "Close some files, or raise the limit with `ulimit -n`.",
             _ => "Check the path and its permissions.",
-        })
+        };
+        Self::new(kind, format!("cannot {action} {}: {cause}", path.display()))
+            .advise(advice)
+            .with_source(cause)
+    }
+
+    /// Sets what [`source`](std::error::Error::source) returns. The message is to say what went wrong without it.
+    #[must_use]
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.edit(|details| details.source = Some(Source(Arc::new(source))))
+    }
+
+    /// Returns the `errno` that led to this.
+    pub(crate) fn os_error(&self) -> Option<i32> {
+        self.0.source.as_ref()?.0.downcast_ref::<std::io::Error>()?.raw_os_error()
     }
 
     pub(crate) fn details(&self) -> &Details {
@@ -371,7 +395,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+/// The source of a file's error is its [`std::io::Error`]. The message already has that text.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref().map(|source| &*source.0 as _)
+    }
+}
 
 /// Turns a missing optional function into `None`.
 #[inline]

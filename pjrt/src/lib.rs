@@ -25,7 +25,7 @@
 //! )?;
 //! let x = client.buffer(&[1.0_f32, 2.0], [2])?;
 //!
-//! // A run checks its arguments, starts, and returns without waiting. `&x` lends the buffer, and `x` would donate it.
+//! // A run checks its arguments, starts, and may return before it ends. `&x` lends the buffer, and `x` would donate it.
 //! let outputs = double.run([&x])?;
 //!
 //! // Reading a buffer blocks until the run has ended, and returns the run's error if it failed.
@@ -52,6 +52,8 @@
 //! | compile for hardware that is not present | [`Topology`] |
 //! | profile, or use another extension | [`ext`] |
 //! | find the wrapper of a C function | search for its name, such as `PJRT_Client_Compile` |
+//! | say what a machine has, or run work in a child that may crash | [`host`], [`supervise`] |
+//! | test a plugin of your own against the C API | [`pjrt check`](manual::check), which is built on [`probing`] |
 //! | work around a plugin's fault in this crate | the table of quirks, in [Design](manual::design) |
 //!
 //! # Features
@@ -62,6 +64,7 @@
 //! - `backtrace`: the native stack in the [report of a crash](trial::Crash).
 //! - `ndarray-0_17`: uploads, downloads and views of ndarray's arrays.
 //! - `num-complex-0_4`: that crate's numbers as [`Element`]s. Those of `half` need no feature.
+//! - `test-util`: the module `test_util`, which steers the library into its rarer paths, for tests.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -102,7 +105,6 @@ mod progress;
 mod proto;
 mod shape;
 mod stats;
-mod text;
 mod version;
 
 pub use element::{Element, ElementType};
@@ -138,7 +140,7 @@ pub mod kv;
 mod plugin;
 
 pub use plugin::discover::python_package_folders;
-pub use plugin::home::home_folder;
+pub use plugin::home::{cache_folder, home_folder};
 pub use plugin::{Origin, Plugin, PluginSource};
 
 // Layer: jobs
@@ -191,33 +193,20 @@ pub mod array;
 pub mod dlpack;
 pub mod ext;
 #[cfg(any(test, fuzzing))]
-#[doc(hidden)]
+#[allow(missing_docs, reason = "it is in no build but the fuzzers'")]
 pub mod fuzz;
+pub mod host;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
+pub mod probing;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
+pub mod supervise;
+#[cfg(feature = "test-util")]
+pub mod test_util;
 pub mod trial;
 mod unchecked;
 mod unwind_safe;
 
 #[cfg(feature = "ndarray-0_17")]
 pub use self::ndarray::NdArray;
-
-/// What the `pjrt` command shares with this crate. Not part of the API: it changes in any release.
-#[doc(hidden)]
-pub mod __command {
-    pub use crate::backend::sizes::older_size;
-    pub use crate::digest::hex;
-    pub use crate::executable::saved::is_saved;
-    pub use crate::isolate::{Role, child, supervisor, wire};
-    pub use crate::job::local::Local;
-    pub use crate::options::known::applies_to;
-    pub use crate::plugin::cuda::data_folder as cuda_data_folder;
-    pub use crate::plugin::discover::{requested_platforms, searched_places};
-    pub use crate::plugin::hardware::{has_hardware, is_for_other_machine, lacks_hardware};
-    pub use crate::plugin::source::problem_with;
-    pub use crate::plugin::{probing, tpu};
-    pub use crate::program::read_file;
-    pub use crate::progress::Phase;
-}

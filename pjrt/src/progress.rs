@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 static OBSERVER: OnceLock<fn(Phase<'_>)> = OnceLock::new();
 
 /// A step of the work. It displays as the end of "the plugin crashed while …".
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "`Display` describes each")]
 pub enum Phase<'a> {
     Starting,
@@ -23,14 +24,14 @@ pub enum Phase<'a> {
     Compiling,
     LoadingExecutable,
     Running,
-    /// `pjrt check` is calling the C function of this name.
+    /// A direct call of the C function of this name.
     Calling(&'a str),
-    /// A step of the command's own, in these words.
+    /// A step of the program's own, in these words.
     Other(&'a str),
 }
 
 impl Phase<'_> {
-    /// Tells the observer, if there is one, that this phase has begun.
+    /// Tells the supervising parent, if there is one, that this phase has begun.
     pub fn begin(self) {
         if let Some(observer) = OBSERVER.get() {
             observer(self);

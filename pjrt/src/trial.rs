@@ -179,13 +179,14 @@ impl Trial {
     ///
     /// An `Err` means that there was no trial, as when there is no helper, or it has another version.
     pub fn run(&self) -> Result<Outcome> {
-        self.__run_observed(|_, _| {}, |_| {})
+        self.run_with_progress(|_, _| {}, |_| {})
     }
 
-    /// [`run`](Self::run), which also tells of the plugin's version and extensions once it has
-    /// loaded, and of each line that it prints.
-    #[doc(hidden)]
-    pub fn __run_observed(
+    /// Runs the trial as [`run`](Self::run) does, and reports along the way.
+    ///
+    /// `loaded` gets the plugin's version and extensions once it has loaded, even if it crashes later, and `logged`
+    /// gets each line that it prints.
+    pub fn run_with_progress(
         &self,
         mut loaded: impl FnMut(ApiVersion, Vec<String>),
         mut logged: impl FnMut(&str),

@@ -6,7 +6,8 @@
 
 use std::ffi::c_char;
 
-use pjrt::__command::{Phase, older_size, probing};
+use pjrt::probing;
+use pjrt::supervise::Phase;
 use pjrt::{ApiVersion, Code};
 use pjrt_sys::*;
 
@@ -80,7 +81,7 @@ impl Api {
         // SAFETY: every such struct starts with its size.
         let size = unsafe { &mut *(&raw mut *args).cast::<usize>() };
         if *size == T::STRUCT_SIZE {
-            *size = older_size(name, self.version()).unwrap_or(T::STRUCT_SIZE);
+            *size = probing::older_size(name, self.version()).unwrap_or(T::STRUCT_SIZE);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The plugin under test, and the stages of starting it. Where it can, each stage uses the library.
 
-use pjrt::__command::probing;
+use pjrt::probing;
 use pjrt::{Client, Code, Options, Plugin, PluginSource, Topology};
 use pjrt_sys::{PJRT_Api, PJRT_Api_Version};
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 use indicatif::HumanBytes;
-use pjrt::__command::{Phase, is_saved};
+use pjrt::supervise::Phase;
 use pjrt::{Compiled, ErrorKind, PluginSource, Port, Sharding};
 use pjrt_jax::{Converter, Export, Leaf, Model};
 use serde_json::{Value as Json, json};
@@ -53,12 +53,16 @@ pub fn run(global: &Global, Arguments { program, output, selection, .. }: &Argum
 pub fn work(arguments: &Arguments, source: &PluginSource) -> Result<Json> {
     let Arguments { program, selection, flags, .. } = arguments;
     let code = read_program(program)?;
-    ensure!(!is_saved(&code), "{} is compiled already\nRun it with `pjrt run`.", program.display());
+    ensure!(
+        !pjrt::Compiled::is_serialized(&code),
+        "{} is compiled already\nRun it with `pjrt run`.",
+        program.display()
+    );
     if selection.topology.is_none() {
         kernels::install_lapack_if_needed(selection, &code)?;
     }
     if Export::is_export(&code) {
-        return compile_export(arguments, source, Export::__from_file_contents(program, code)?);
+        return compile_export(arguments, source, Export::from_file_bytes(program, code)?);
     }
     arguments.conversion.refuse_for(program)?;
     let (options, cache) = flags.options()?;
@@ -77,7 +81,7 @@ fn compile_export(arguments: &Arguments, source: &PluginSource, export: Export) 
     let Arguments { program, output, selection, flags, conversion } = arguments;
     // A saved executable would take the platform's index as an argument, and a wrong one runs another's branch.
     let convert = |converter: Converter| {
-        let command = converter.__command(&export, &[]);
+        let command = converter.command_line(&export, &[]);
         let export = conversion.convert_if_asked(converter, export.clone(), &[])?;
         ensure!(
             output.is_none() || export.platforms().len() == 1,

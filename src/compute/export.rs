@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint;
-use pjrt::__command::Phase;
+use pjrt::supervise::Phase;
 use pjrt::{Client, CompileOptions, ElementType, Shape};
 use pjrt_jax::{Converter, Export, Leaf, Model, Results, Weights};
 
@@ -98,7 +98,7 @@ impl ConvertFlags {
             variables.is_empty(),
             "{:?} has the symbolic dimensions {variables:?}, and only JAX can fix their sizes\nAdd --python, or run `{}` where JAX is installed.",
             export.name(),
-            converter.__command(&export, &borrowed(&self.dims_for(&export, shapes)))
+            converter.command_line(&export, &borrowed(&self.dims_for(&export, shapes)))
         );
         ensure!(self.dims.is_empty(), "{:?} has no symbolic dimensions\nLeave out --dim.", export.name());
         Ok(export)
@@ -107,7 +107,7 @@ impl ConvertFlags {
     /// Returns the sizes that were given, as they were given, and then those that follow from `shapes`.
     fn dims_for(&self, export: &Export, shapes: &[(usize, Shape)]) -> Vec<(String, usize)> {
         let mut solved: BTreeMap<String, usize> = self.dims.iter().cloned().collect();
-        export.__solve_dims(shapes, &mut solved);
+        export.solve_dims(shapes, &mut solved);
         self.dims.iter().cloned().chain(solved).collect()
     }
 }
@@ -209,7 +209,7 @@ pub fn run(
     (conversion, options): (&ConvertFlags, &CompileOptions),
 ) -> Result<(Model, Results)> {
     let weights = weights.read(client, &export)?;
-    let bound = weights.as_ref().map(|weights| weights.__check(&export)).transpose()?.unwrap_or_default();
+    let bound = weights.as_ref().map(|weights| weights.check(&export)).transpose()?.unwrap_or_default();
     let mut shapes: Vec<_> =
         bound.iter().filter_map(|(index, shape)| Some((*index, shape.clone()?))).collect();
     let (bound, mut buffers) = (Vec::from_iter(bound.into_keys()), BTreeMap::new());
@@ -222,7 +222,7 @@ pub fn run(
             true => "Check the order of the inputs, or export the function for this shape.".into(),
         };
         ensure!(
-            leaf.__accepts(&array.shape_as(wanted)?) && array.can_be(wanted),
+            leaf.accepts(&array.shape_as(wanted)?) && array.can_be(wanted),
             "{} is {given}, and the argument {:?} is {leaf}\n{advice}",
             path.display(),
             leaf.path()

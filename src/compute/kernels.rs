@@ -1,7 +1,7 @@
 //! JAX's kernels, for any program that the command is given.
 
 use anyhow::Result;
-use pjrt::__command::Phase;
+use pjrt::supervise::Phase;
 use pjrt::{Client, CompileOptions, ErrorKind, Executable, Program};
 
 use crate::cli::Selection;

@@ -10,12 +10,13 @@ pub mod run;
 mod show;
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 use clap::builder::RangedU64ValueParser;
-use pjrt::__command::{Phase, read_file};
+use pjrt::supervise::Phase;
 use pjrt::{CompilationCache, CompileOptions, Options, Value};
 use serde_json::{Value as Json, json};
 
@@ -84,7 +85,18 @@ fn cache_outcome(cache: Option<CompilationCache>) -> Json {
 
 fn read_program(path: &Path) -> Result<Vec<u8>> {
     Phase::Other("reading the program").begin();
-    let bytes = read_file(path, MAX_FILE_BYTES)?;
+    let unreadable = |cause| pjrt::Error::io("read", path, cause);
+    let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
+    let too_long = || {
+        format!("{} has more than {MAX_FILE_BYTES} bytes\nCheck that it is the right file.", path.display())
+    };
+    let length = file.metadata().map_err(unreadable)?.len();
+    ensure!(length <= MAX_FILE_BYTES, too_long());
+    bytes.try_reserve_exact(length as usize)?;
+    ensure!(
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 <= MAX_FILE_BYTES,
+        too_long()
+    );
     ensure!(
         !bytes.starts_with(npy::MAGIC),
         "{} is an array, not a program\nName the program first, and put --input before each array.",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint;
-use pjrt::__command::{Phase, is_saved};
+use pjrt::supervise::Phase;
 use pjrt::{CompilationCache, ElementType, Executable, PluginSource, Shape, array};
 use pjrt_jax::Export;
 use serde_json::{Value as Json, json};
@@ -133,12 +133,12 @@ pub fn work(arguments: &Arguments, source: &PluginSource) -> Result<Json> {
     let code = read_program(program)?;
     kernels::install_lapack_if_needed(selection, &code)?;
     if Export::is_export(&code) {
-        return run_export(arguments, source, Export::__from_file_contents(program, code)?);
+        return run_export(arguments, source, Export::from_file_bytes(program, code)?);
     }
     weights.refuse_for(program)?;
     conversion.refuse_for(program)?;
     ensure!(
-        !(is_saved(&code) && flags.change_the_result()),
+        !(pjrt::Compiled::is_serialized(&code) && flags.change_the_result()),
         "{} is compiled already\nGive --replicas, --partitions, --xla-flag and --without-mend to `pjrt compile` instead.",
         program.display()
     );
@@ -149,7 +149,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource) -> Result<Json> {
     let arrays: Vec<Array> = inputs.iter().map(read).collect::<Result<_>>()?;
     let (options, cache) = flags.options()?;
     let client = source.load()?.client().options(selection.options_for(source)).build()?;
-    let executable = if is_saved(&code) {
+    let executable = if pjrt::Compiled::is_serialized(&code) {
         // SAFETY: the user named the file in order to run its code, and this is a child process.
         unsafe { kernels::load(&client, &code) }
             .with_context(|| format!("cannot load {}", program.display()))?
@@ -227,7 +227,8 @@ fn check(executable: &Executable, program: &Path, paths: &[PathBuf], arrays: &[A
     }
     for (index, ((path, array), wanted)) in paths.iter().zip(arrays).zip(&wanted).enumerate() {
         let port = &executable.parameters()[index];
-        let fits = executable.__accepted_shapes(port)?.iter().any(|shape| shape.dims() == array.shape.dims());
+        let fits =
+            [wanted, &executable.padded_shape(port)?].iter().any(|shape| shape.dims() == array.shape.dims());
         let advice = if !fits && replicas > 1 {
             format!("The first axis is for the {replicas} replicas: stack an array for each.")
         } else if !fits {
@@ -251,7 +252,7 @@ fn check(executable: &Executable, program: &Path, paths: &[PathBuf], arrays: &[A
 fn upload(executable: &Executable, paths: &[PathBuf], files: Vec<Array>) -> Result<Vec<array::Array>> {
     let upload = |(index, (path, file)): (usize, (&PathBuf, Array))| {
         Phase::Other("uploading an input").begin();
-        let array = executable.__argument(index, &file.data, file.shape.dims(), &file.strides);
+        let array = executable.upload_argument(index, &file.data, file.shape.dims(), &file.strides);
         array.with_context(|| format!("cannot upload {}", path.display()))
     };
     paths.iter().zip(files).enumerate().map(upload).collect()

@@ -82,7 +82,11 @@ impl Scalar {
         match self {
             Self::Whole(value) => value.to_string(),
             Self::Real(value) => format!("{value:?}"),
-            Self::Complex(re, im) => format!("{re:?}{}{:?}j", if im < 0.0 { '-' } else { '+' }, im.abs()),
+            Self::Complex(re, im) => format!(
+                "{re:?}{}{:?}j",
+                if im.is_sign_negative() && !im.is_nan() { '-' } else { '+' },
+                im.abs()
+            ),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use pjrt::__command::{Phase, child, lacks_hardware};
+use pjrt::supervise;
+use pjrt::supervise::Phase;
 use pjrt::{ClientBuilder, ErrorKind, Job, Plugin, PluginSource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -104,7 +105,7 @@ impl Race<'_> {
     }
 
     fn run_stage(&self, phase: &str, finished: &mpsc::Receiver<()>) {
-        child::fix_phase(Phase::Other(phase));
+        supervise::fix_phase(Phase::Other(phase));
         self.stage.wait();
         let (mut running, mut reported) = (self.arguments.threads, 0);
         while running > 0 {
@@ -153,7 +154,7 @@ impl Race<'_> {
             Some(_) => {
                 self.create_and_destroy(plugin).is_err_and(|error| error.kind() == ErrorKind::Unsupported)
             }
-            None => lacks_hardware(plugin.source()),
+            None => plugin.source().has_hardware() == Some(false),
         };
         if plugins.len() > 1 && !plugins.iter().all(unable) {
             plugins.retain(|plugin| !unable(plugin));

@@ -175,7 +175,7 @@ fn a_failed_run_gives_the_same_error_on_every_path() {
     for (general, code) in [(false, 12), (true, 12), (false, 13), (true, 13)] {
         let (fake, client) = start(&[&format!("fail-work PJRT_LoadedExecutable_Execute {code}")]);
         if general {
-            client.__use_general_paths_only();
+            pjrt::test_util::use_general_paths_only(&client);
         }
         let (identity, x) = (client.compile(PROGRAM).unwrap(), client.buffer(&VALUES, [4]).unwrap());
         let outputs = identity.run([&x]).unwrap();

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use pjrt::ElementType::F32;
 use pjrt::ffi::InPlace;
-use pjrt::{Arg, Buffer, Client, Code, Executable, PluginSource, Result};
+use pjrt::{Arg, Buffer, Client, Code, Executable, Result};
 
 use crate::support::{Fake, assert_contains, eventually, in_child};
 use crate::sweep::{MACHINE, everything, sweep_with_quirks};
@@ -83,7 +83,7 @@ fn loops(fake: &Fake) {
 #[test]
 fn each_quirk_alone_and_all_together() {
     in_child(&[], || {
-        for quirks in PluginSource::__QUIRKS.chunks(1).chain([&[], PluginSource::__QUIRKS]) {
+        for quirks in pjrt::test_util::QUIRKS.chunks(1).chain([&[], pjrt::test_util::QUIRKS]) {
             println!("{quirks:?}");
             let fake = Fake::with_quirks(&MACHINE, quirks);
             everything(&fake).unwrap();
@@ -98,7 +98,7 @@ fn each_quirk_alone_and_all_together() {
 
 #[test]
 fn sweep_runs_with_every_quirk() {
-    sweep_with_quirks(PluginSource::__QUIRKS, |plugin| {
+    sweep_with_quirks(pjrt::test_util::QUIRKS, |plugin| {
         let client = plugin.client().build()?;
         assert_eq!(steps(&compile(&client, "")?, client.buffer(&VALUES, [4])?, 4)?, VALUES);
         collectives(&client, 2)

@@ -159,7 +159,7 @@ fn a_transfer_holds_at_most_one_copy_beyond_its_source_and_its_target() {
         assert!(copies(&mut || drop(rows.to_vec::<f32>().unwrap())) <= 1);
         assert!(copies(&mut || drop(columns.download::<f32>().unwrap().wait().unwrap())) <= 2);
         assert_eq!(kept.unwrap().shape().dims(), dims);
-        client.__use_general_paths_only();
+        pjrt::test_util::use_general_paths_only(&client);
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use pjrt::{Code, Error, Job, Plugin, PluginSource, Result};
+use pjrt::{Code, Error, Job, Plugin, Result};
 
 use crate::support::{Fake, assert_contains, eventually, in_child, memory, probe};
 
@@ -52,7 +52,7 @@ fn buffers(plugin: &Plugin) -> Result<()> {
     assert!(!client.upload([4]).zero_copy(pjrt::HostArray::from_slice(&values)?)?.is_zero_copy()?);
     assert!(copied.device().supports(pjrt::ElementType::BF16)?);
     copied.device().synchronize()?;
-    client.__use_general_paths_only();
+    pjrt::test_util::use_general_paths_only(&client);
     assert_eq!(pinned.to_vec::<i32>()?, values);
     copied.delete()
 }
@@ -66,7 +66,7 @@ fn programs(plugin: &Plugin) -> Result<()> {
     assert_eq!(y.view::<f32>()?, values);
     // SAFETY: the bytes have only just been saved.
     let loaded = unsafe { client.load_executable(&identity.serialize()?) }?;
-    client.__use_general_paths_only();
+    pjrt::test_util::use_general_paths_only(&client);
     let outputs = loaded.run([y])?;
     outputs.wait()?;
     outputs.ready()?.wait()
@@ -116,7 +116,7 @@ pub fn sweep_with_quirks(quirks: &[&'static str], scenario: fn(&Plugin) -> Resul
         let scenario = |fake: &Fake| scenario(&fake.load()?);
         scenario(&fake).unwrap();
         assert!((1..).take_while(|nth| fail_one_call(&fake, *nth, &scenario)).count() > 0);
-        for quirk in PluginSource::__QUIRKS {
+        for quirk in pjrt::test_util::QUIRKS {
             let fake = Fake::with_quirks(&MACHINE, &[quirk]);
             scenario(&fake).unwrap_or_else(|error| panic!("with {quirk}: {error}"));
             eventually(quirk, || (fake.count("alive"), pjrt::stats().live_handles()) == (0, 0));

@@ -25,7 +25,10 @@ pub fn wide_program(count: usize, sharding: &str) -> String {
 #[test]
 fn tupled_parameters_are_still_given_one_by_one() {
     in_child(&["cpu"], || {
-        let source = pjrt::PluginSource::find("cpu").unwrap().__force_quirk("limits_parameters");
+        // SAFETY: the CPU plugin takes tupled parameters too.
+        let source = unsafe {
+            pjrt::test_util::force_quirk(pjrt::PluginSource::find("cpu").unwrap(), "limits_parameters")
+        };
         let client = source.load().unwrap().client().build().unwrap();
         for (count, sharding, length) in
             [(2000, "{replicated}", 2), (2001, "{replicated}", 2), (COUNT, "{devices=[2]0,1}", 1)]

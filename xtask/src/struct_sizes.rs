@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use pjrt::__command::older_size;
 use pjrt::ApiVersion;
+use pjrt::probing::older_size;
 
 use crate::headers;
 

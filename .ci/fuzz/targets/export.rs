@@ -8,8 +8,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let shape = Shape::new(ElementType::F32, [8, 4]).unwrap();
     for (index, leaf) in export.parameters().iter().enumerate().take(16) {
         assert!(export.parameter_index(leaf.path()).ok().is_none_or(|found| found == index));
-        assert!(leaf.shape().is_none_or(|shape| leaf.__accepts(shape)), "{leaf}");
-        export.__solve_dims(&[(index, shape.clone())], &mut Default::default());
+        assert!(leaf.shape().is_none_or(|shape| leaf.accepts(shape)), "{leaf}");
+        export.solve_dims(&[(index, shape.clone())], &mut Default::default());
     }
-    let _ = Weights::new().__check(&export);
+    let _ = Weights::new().check(&export);
 });

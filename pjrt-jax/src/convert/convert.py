@@ -134,7 +134,9 @@ def main(folder: Path) -> None:
     for name in request["custom_nodes"]:
         register_stand_in(name)
     exported = export.deserialize(bytearray((folder / "input.jax").read_bytes()))
-    (folder / "output.jax").write_bytes(convert(exported, request).serialize())
+    partial = folder / "partial.jax"
+    partial.write_bytes(convert(exported, request).serialize())
+    partial.rename(folder / "output.jax")
 
 
 try:

@@ -78,9 +78,14 @@ impl Converter {
         Self { timeout, ..self }
     }
 
-    /// Caches results in this folder instead of `PJRT_HOME/converted`.
+    /// Caches results in this folder instead of the [default one](Self::default_cache_folder).
     pub fn cache_in(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Cache::In(folder.into()), ..self }
+    }
+
+    /// Returns the folder of the cached conversions, which is in `PJRT_HOME` unless [that is read-only](pjrt::cache_folder).
+    pub fn default_cache_folder() -> Result<PathBuf> {
+        pjrt::cache_folder("converted")
     }
 
     /// Turns off the cache of converted exports.
@@ -106,7 +111,7 @@ impl Converter {
             });
             let request = request.to_string();
             let folder = match &self.cache {
-                Cache::InHome => pjrt::home_folder().ok().map(|home| home.join("converted")),
+                Cache::InHome => Self::default_cache_folder().ok(),
                 Cache::In(folder) => Some(folder.clone()),
                 Cache::None => None,
             };
@@ -115,7 +120,7 @@ impl Converter {
             if let Some(cached) = entry.as_ref().and_then(cache::Entry::read) {
                 return Export::from_bytes(cached);
             }
-            let elsewhere = self.__command(export, dims);
+            let elsewhere = self.command_line(export, dims);
             let bytes =
                 python::run(self.python.as_deref(), &request, export.as_bytes(), self.timeout, &elsewhere)?;
             let converted = Export::from_bytes(bytes)?;
@@ -127,8 +132,7 @@ impl Converter {
     }
 
     /// Returns the `pjrt convert` command that does this conversion, quoted for a shell. A size that is not given is `N`.
-    #[doc(hidden)]
-    pub fn __command(&self, export: &Export, dims: &[(&str, usize)]) -> String {
+    pub fn command_line(&self, export: &Export, dims: &[(&str, usize)]) -> String {
         command(export, &self.platform, &dims.iter().copied().collect())
     }
 

@@ -76,11 +76,18 @@ pub fn run(
 fn run_within(mut command: Command, timeout: Duration) -> std::io::Result<Option<ExitStatus>> {
     let (mut child, start) = (command.spawn()?, Instant::now());
     loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
+        match child.try_wait() {
+            // A program that ignores `SIGCHLD` gets no status. The script's output appears whole or not at all.
+            Err(cause) if cause.raw_os_error() == Some(libc::ECHILD) => {
+                return Ok(Some(ExitStatus::default()));
+            }
+            Ok(None) => {}
+            ended => return ended,
         }
         if start.elapsed() > timeout {
-            return child.kill().and_then(|()| child.wait()).map(|_| None);
+            child.kill()?;
+            let _ = child.wait();
+            return Ok(None);
         }
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -139,9 +139,8 @@ impl Leaf {
         self.array.is_key
     }
 
-    /// Returns whether an array has this type, for some size of each symbolic dimension.
-    #[doc(hidden)]
-    pub fn __accepts(&self, shape: &Shape) -> bool {
+    /// Returns whether an array of this shape fits the leaf, for some size of each symbolic dimension.
+    pub fn accepts(&self, shape: &Shape) -> bool {
         let fits = |(dim, given): (&Dim, &usize)| !matches!(dim, Dim::Fixed(size) if size != given);
         shape.element_type() == self.element_type()
             && shape.dims().len() == self.array.dims.len()

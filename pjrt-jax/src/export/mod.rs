@@ -108,7 +108,7 @@ impl Export {
             Ok(())
         };
         read().map_err(|cause| Error::io("read", path, cause))?;
-        Self::__from_file_contents(path, bytes)
+        Self::from_file_bytes(path, bytes)
     }
 
     /// Reads the bytes that `Exported.serialize()` returned. It fails as [`open`](Self::open) does.
@@ -118,9 +118,8 @@ impl Export {
         contents.map(Arc::new).map(Self)
     }
 
-    /// [`from_bytes`](Self::from_bytes) for a file that has been read already. Messages name the path.
-    #[doc(hidden)]
-    pub fn __from_file_contents(path: impl AsRef<Path>, bytes: Vec<u8>) -> Result<Self> {
+    /// Reads the bytes of a file that the caller has read, such as a pipe. Messages name the path.
+    pub fn from_file_bytes(path: impl AsRef<Path>, bytes: Vec<u8>) -> Result<Self> {
         let contents = read::contents(bytes, Some(path.as_ref().into()));
         contents
             .map(Arc::new)
@@ -183,8 +182,7 @@ impl Export {
 
     /// Adds to `dims` the sizes of symbolic dimensions that follow from the shapes of some parameters, which are
     /// given by index. Shapes that do not fit are left for the call to refuse.
-    #[doc(hidden)]
-    pub fn __solve_dims(&self, shapes: &[(usize, Shape)], dims: &mut BTreeMap<String, usize>) {
+    pub fn solve_dims(&self, shapes: &[(usize, Shape)], dims: &mut BTreeMap<String, usize>) {
         loop {
             let before = dims.len();
             for (index, shape) in shapes {

@@ -66,7 +66,7 @@ pub fn assign(weights: &Weights, sizes: &[&Export]) -> Result<BTreeMap<usize, Op
             [] => problems.push(format!("extra: {name:?}, {shape}")),
             [index] if !assigned.contains_key(index) => {
                 assigned.insert(*index, Some(name.clone()));
-                if !sizes.iter().any(|size| size.parameters()[*index].__accepts(shape)) {
+                if !sizes.iter().any(|size| size.parameters()[*index].accepts(shape)) {
                     let leaf = &parameters[*index];
                     let fault =
                         if leaf.element_type() == shape.element_type() { "misshapen" } else { "wrong type" };

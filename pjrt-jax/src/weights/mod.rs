@@ -123,9 +123,10 @@ impl Weights {
         Self { allows_extra: true, ..self }
     }
 
-    /// For the command: returns the index of each parameter that would be bound, with the shape of its weight.
-    #[doc(hidden)]
-    pub fn __check(&self, export: &Export) -> Result<BTreeMap<usize, Option<Shape>>> {
+    /// Matches the weights with an export's parameters, without a client, and fails as binding them would.
+    ///
+    /// Returns the index of each parameter that would be bound, with the shape of its weight. An unused one may have none.
+    pub fn check(&self, export: &Export) -> Result<BTreeMap<usize, Option<Shape>>> {
         let shape =
             |(index, name): (usize, Option<String>)| (index, name.map(|name| self.arrays[&name].0.clone()));
         Ok(matching::assign(self, &[export])?.into_iter().map(shape).collect())

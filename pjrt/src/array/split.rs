@@ -6,7 +6,7 @@ use super::window::Window;
 use crate::element::bytes_of;
 use crate::executable::boundary::nth;
 use crate::placement::ArrayType;
-use crate::{Buffer, Device, Element, Error, ErrorKind, Executable, Outputs, Port, Result, Shape};
+use crate::{Buffer, Device, Element, Error, ErrorKind, Executable, Outputs, Result, Shape};
 
 impl Executable {
     /// Cuts a row-major array of a parameter's [whole shape](crate::Compiled::whole_shape) into a buffer for
@@ -39,7 +39,7 @@ impl Executable {
     /// any type.
     pub fn split_bytes(&self, parameter: usize, whole: &[u8]) -> Result<Vec<Buffer>> {
         let port = nth(self.parameters(), parameter, "parameter")?;
-        let shapes = self.__accepted_shapes(port)?;
+        let shapes = [self.whole_shape(port)?, self.padded_shape(port)?];
         let Some(shape) = shapes.iter().find(|shape| shape.byte_count() == whole.len()) else {
             let (shape, wanted, given, name) =
                 (&shapes[0], shapes[0].byte_count(), whole.len(), port.name_note());
@@ -55,28 +55,28 @@ impl Executable {
         Ok(shards)
     }
 
-    /// The whole shape, without and with padding. For the `pjrt` command, and not part of the API.
-    #[doc(hidden)]
-    pub fn __accepted_shapes(&self, port: &Port) -> Result<[Shape; 2]> {
-        Ok([self.whole_shape(port)?, self.padded_shape(port)?])
-    }
-
-    /// For the `pjrt` command, whose files may be column-major or padded. Not part of the API.
-    #[doc(hidden)]
-    pub fn __argument(
+    /// Uploads a whole array in any order as the argument of a parameter, in its placement and layout.
+    ///
+    /// `bytes` are native-endian elements of the parameter's type, and `strides` count elements. `dims` are those of
+    /// the [whole](crate::Compiled::whole_shape) or the [padded](crate::Compiled::padded_shape) shape; others are refused.
+    pub fn upload_argument(
         &self,
         parameter: usize,
         bytes: &[u8],
         dims: &[usize],
         strides: &[isize],
     ) -> Result<Array> {
-        let (placement, whole) =
-            (self.parameter_placement(parameter)?, self.whole_shape(&self.parameters()[parameter])?);
+        let port = nth(self.parameters(), parameter, "parameter")?;
+        let (placement, whole) = (self.parameter_placement(parameter)?, self.whole_shape(port)?);
         let shape = Shape::new(whole.element_type(), dims)?;
+        if shape != whole && shape != self.padded_shape(port)? {
+            let message =
+                format!("the whole of parameter {parameter} is {whole}, not {shape}{}", port.name_note());
+            return Err(Error::invalid(message).advise("Compiled::whole_shape gives the shape."));
+        }
         let given =
             Array::from_window(placement, &shape, bytes, &Window::within(bytes.len(), &shape, 0, strides)?)?;
-        Array::from_buffers(placement, whole.dims(), given.into_shards()?)?
-            .into_layout(self.parameters()[parameter].layout())
+        Array::from_buffers(placement, whole.dims(), given.into_shards()?)?.into_layout(port.layout())
     }
 
     /// Downloads one output from all the results of [`run_all`](Self::run_all), as one row-major

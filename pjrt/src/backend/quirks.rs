@@ -33,6 +33,7 @@ macro_rules! quirks {
         }
 
         impl Quirks {
+            #[cfg(feature = "test-util")]
             pub const NAMES: &[&str] = &[$(stringify!($name)),*];
 
             #[cfg(any(test, fuzzing))]

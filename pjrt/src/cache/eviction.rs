@@ -14,6 +14,8 @@ const SMALL_FOLDER: usize = 256;
 /// Format 1 of the count of what has been written since a large folder was trimmed: a file with a zero byte
 /// for each KiB. Any number of processes can append to that without a lock.
 const WRITTEN: &str = "written-1";
+/// How the name of an entry ends while it is being written.
+pub(super) const PARTIAL: &str = ".partial";
 /// A partial file this old has lost its writer.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
@@ -43,19 +45,16 @@ pub(super) fn after_write(folder: &Path, bytes: u64, max_bytes: u64) -> io::Resu
 /// Removes the entries that were used longest ago, until the rest fit in `bytes`. Another process may be
 /// doing the same, so a file that has gone is no failure.
 fn trim(folder: &Path, bytes: u64) -> io::Result<()> {
-    let is_hex =
-        |name: &str, length| name.len() == length && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_key = |name: &str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mut entries: Vec<(SystemTime, u64, PathBuf)> = Vec::new();
     for file in fs::read_dir(folder)?.flatten() {
         let Ok((used, size)) = file.metadata().and_then(|about| Ok((about.modified()?, about.len()))) else {
             continue;
         };
         let name = file.file_name().into_string().unwrap_or_default();
-        if is_hex(&name, 64) {
+        if is_key(&name) {
             entries.push((used, size, file.path()));
-        } else if name.strip_suffix(".partial").is_some_and(|name| is_hex(name, 32))
-            && used.elapsed().is_ok_and(|age| age > ABANDONED)
-        {
+        } else if name.ends_with(PARTIAL) && used.elapsed().is_ok_and(|age| age > ABANDONED) {
             let _ = fs::remove_file(file.path());
         }
     }

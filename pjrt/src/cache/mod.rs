@@ -9,22 +9,23 @@ mod in_memory;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 pub use in_memory::ExecutableCache;
 
-use crate::digest::{random_hex, sha256_hex};
+use crate::digest::sha256_hex;
 use crate::error::none_if;
 use crate::executable::compile_options::Resolved;
 use crate::executable::saved::Target;
 use crate::plugin::home;
-use crate::plugin::load::reading_environment;
 use crate::program::{Prepared, read_limited};
 use crate::{Client, Error, ErrorKind, Executable, Result};
 
+const NAME: &str = "cache";
+const FORMAT: &str = "v1";
 const DEFAULT_MAX_BYTES: u64 = 4 << 30;
 
 /// Keeps compiled programs between runs. Any number of threads and processes may share one.
@@ -43,15 +44,27 @@ const DEFAULT_MAX_BYTES: u64 = 4 << 30;
 #[derive(Clone, Debug)]
 pub struct CompilationCache {
     folder: Arc<Path>,
+    /// Where else entries are looked for.
+    read_only: Option<Arc<Path>>,
     max_bytes: u64,
     /// Hits and misses.
     counts: Arc<[AtomicU64; 2]>,
 }
 
 impl CompilationCache {
-    /// Opens the cache in `PJRT_HOME`.
+    /// Opens the cache in its [default folder](Self::default_folder).
+    ///
+    /// If that is not in `PJRT_HOME`, this user's entries there are still found.
     pub fn in_home() -> Result<Self> {
-        Self::open(reading_environment(home::folder)?.join("cache"))
+        let (folder, in_home) = (Self::default_folder()?, home::home_folder()?.join(NAME));
+        let read_only = (folder != in_home).then(|| in_home.join(FORMAT).into());
+        Ok(Self { read_only, ..Self::open(folder)? })
+    }
+
+    /// Returns the folder that [`in_home`](Self::in_home) opens, which is in `PJRT_HOME` unless
+    /// [that is read-only](crate::cache_folder).
+    pub fn default_folder() -> Result<PathBuf> {
+        home::cache_folder(NAME)
     }
 
     /// Opens the cache in a folder, which is created if it is missing.
@@ -59,7 +72,7 @@ impl CompilationCache {
     /// Its entries are machine code, so it is kept private, and one that another user could write to is
     /// refused.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = folder.as_ref().join("v1");
+        let folder = folder.as_ref().join(FORMAT);
         let made = fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -73,7 +86,12 @@ impl CompilationCache {
             )
             .advise("Make it yours alone, with `chmod 700`, or choose another folder."));
         }
-        Ok(Self { folder: folder.into(), max_bytes: DEFAULT_MAX_BYTES, counts: Arc::default() })
+        Ok(Self {
+            folder: folder.into(),
+            read_only: None,
+            max_bytes: DEFAULT_MAX_BYTES,
+            counts: Arc::default(),
+        })
     }
 
     /// Sets the size past which the entries used longest ago are removed; 4 GiB by default.
@@ -113,7 +131,9 @@ impl CompilationCache {
         // With the lengths, so that bytes cannot move from one part to the next.
         let key = sha256_hex(&[&[format!("{:?}", parts.map(<[u8]>::len)).as_bytes()][..], &parts].concat());
         let path = self.folder.join(&key);
-        match none_if(ErrorKind::NotFound, || self.read(client, &path, &key, program)) {
+        let read = |path: &Path| none_if(ErrorKind::NotFound, || self.read(client, path, &key, program));
+        let elsewhere = || read(&self.read_only.as_ref()?.join(&key)).ok()?;
+        match read(&path).map(|found| found.or_else(elsewhere)) {
             Ok(Some(executable)) => {
                 self.counts[0].fetch_add(1, Relaxed);
                 return Ok(executable);
@@ -154,14 +174,10 @@ impl CompilationCache {
         // Somebody may have cleared the cache by removing the folder.
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         if saved.len() as u64 <= self.max_bytes {
-            let partial = self.folder.join(format!("{}.partial", random_hex()));
-            let write =
-                |mut file: File| file.write_all(saved).and_then(|()| file.set_modified(SystemTime::now()));
-            let written =
-                File::options().write(true).create_new(true).mode(0o600).open(&partial).and_then(write);
-            written
-                .and_then(|()| fs::rename(&partial, path))
-                .inspect_err(|_| drop(fs::remove_file(&partial)))?;
+            let mut file = tempfile::Builder::new().suffix(eviction::PARTIAL).tempfile_in(&self.folder)?;
+            file.write_all(saved)?;
+            file.as_file().set_modified(SystemTime::now())?;
+            file.persist(path)?;
         }
         eviction::after_write(&self.folder, saved.len() as u64, self.max_bytes)
     }

@@ -1,7 +1,6 @@
 //! Making a client by a platform's name, or for the best platform that is found.
 
 use crate::plugin::discover;
-use crate::plugin::hardware::{is_for_other_machine, lacks_hardware};
 use crate::{Client, Plugin, PluginSource, Result};
 
 impl Client {
@@ -40,9 +39,9 @@ impl Client {
         }
         let mut sources = PluginSource::preferred()?;
         let last = sources.pop().expect("an empty list is an error");
-        for source in sources.iter().filter(|source| !lacks_hardware(source)) {
+        for source in sources.iter().filter(|source| source.has_hardware() != Some(false)) {
             match source.load().and_then(|plugin| plugin.client().build()) {
-                Err(error) if is_for_other_machine(source, &error) => {
+                Err(error) if source.is_for_other_machine(&error) => {
                     tracing::warn!(%error, "the {} plugin does not start here, so the next is tried", source.name())
                 }
                 result => return result,

@@ -1,6 +1,6 @@
 //! The options that JAX gives a GPU client from the environment. An option that is set already wins.
 
-use crate::job::local::Local;
+use crate::job::local::LocalRank;
 use crate::options::known::{self, Target};
 use crate::plugin::load::reading_environment;
 use crate::{Error, Options, Result, Value};
@@ -37,7 +37,7 @@ pub(super) fn add(options: &mut Options, is_one_of_several_nodes: bool) -> Resul
         options.set(name, checked.map_err(|error| error.context(format!("{variable} is {text:.60?}")))?);
     }
     if is_one_of_several_nodes && options.get("visible_devices").is_none() {
-        options.extend(Local::detect()?.gpus.map(|gpus| ("visible_devices", gpus)));
+        options.extend(LocalRank::detect()?.gpus.map(|gpus| ("visible_devices", gpus)));
     }
     Ok(())
 }

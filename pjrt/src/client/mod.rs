@@ -188,9 +188,8 @@ impl Client {
         ))
     }
 
-    /// Turns the shortcuts off, so that tests can compare them with the general paths.
-    #[doc(hidden)]
-    pub fn __use_general_paths_only(&self) {
+    #[cfg(feature = "test-util")]
+    pub(crate) fn use_general_paths_only(&self) {
         self.0.runtime.general_paths_only.store(true, Ordering::Relaxed);
     }
 

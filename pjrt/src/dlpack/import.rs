@@ -96,7 +96,7 @@ impl Tensor {
                 "the tensor is on CUDA device {ordinal}, and {platform} device {} is another",
                 device.id()
             ))
-            .advise("Find its own with Client::addressable_device, on a CUDA client.")),
+            .advise("Find its own with Client::device_by_hardware_id, on a CUDA client.")),
             DLDeviceType(kind) => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!("the tensor is on a device of DLPack's kind {kind}"),

@@ -33,7 +33,8 @@ impl Compiled {
         }
     }
 
-    pub(crate) fn padded_shape(&self, port: &Port) -> Result<Shape> {
+    /// Returns the [whole shape](Self::whole_shape) of a parameter or an output, with the padding of its last shards.
+    pub fn padded_shape(&self, port: &Port) -> Result<Shape> {
         let shards = |axis: usize| port.sharding().map_or(1, |sharding| sharding.grid()[axis]);
         let own = port.shape().dims().iter().enumerate().map(|(axis, dim)| dim.saturating_mul(shards(axis)));
         Shape::new(

@@ -96,12 +96,6 @@ impl Client {
         self.compile_program(&program.into(), options)
     }
 
-    /// Does only what comes before the plugin's compiler, for the benchmark. Not part of the API.
-    #[doc(hidden)]
-    pub fn __read_and_check(&self, program: &Program<'_>) -> Result<()> {
-        self.plugin().prepare(self.quirks(), program, &CompileOptions::new()).map(drop)
-    }
-
     fn compile_program(&self, program: &Program<'_>, options: &CompileOptions) -> Result<Executable> {
         drop(gate::enter()?);
         // The compiler removes a collective of one device, so the executable would not show it.

@@ -72,9 +72,11 @@ impl Target {
     }
 }
 
-/// Whether the bytes claim to be a saved executable.
-pub fn is_saved(bytes: &[u8]) -> bool {
-    EXECUTABLE.is_claimed_by(bytes)
+impl crate::Compiled {
+    /// Returns whether bytes start as a [serialised](Self::serialize) executable does, and not as a program.
+    pub fn is_serialized(bytes: &[u8]) -> bool {
+        EXECUTABLE.is_claimed_by(bytes)
+    }
 }
 
 pub(super) fn header(target: &Target, portable: bool, outline: &Outline, key: &str) -> Json {

@@ -30,22 +30,3 @@ pub use raw_buffer::RawBuffer;
 pub use tpu_topology::{TpuChip, TpuCounts, TpuDevice, TpuGeneration, TpuProcess, TpuSlice, TpuSliceConfig};
 
 pub use crate::memory_kind::MemoryKind;
-
-/// The fall-backs, which no official plugin needs, so that tests can compare them with the first
-/// choices. Not part of the API: it changes in any release.
-#[doc(hidden)]
-pub mod __layouts {
-    use crate::{Buffer, Compiled, Layout, Result};
-
-    pub fn of_buffer(buffer: &Buffer) -> Result<Layout> {
-        buffer.layout_from_extension()
-    }
-
-    pub fn of_parameters(compiled: &Compiled) -> Result<Vec<Layout>> {
-        compiled.parameter_layouts_from_extension()
-    }
-
-    pub fn of_outputs(compiled: &Compiled) -> Result<Vec<Layout>> {
-        compiled.output_layouts_from_extension()
-    }
-}

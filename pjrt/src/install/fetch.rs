@@ -1,15 +1,21 @@
 //! Downloads through pip or uv, which follow the user's own index, proxy and certificate settings.
+//!
+//! Settings about the user's Python environment are set aside, since nothing is added to it.
 
+use std::env::consts::ARCH;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
 use super::pins::Release;
-use super::{Progress, failure};
+use super::tool::{self, Tool};
+use super::{Progress, failure, record};
 use crate::plugin::entries;
-use crate::plugin::load::reading_environment;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
+
+/// The minor version of the newest glibc that a wheel may be tagged with.
+const NEWEST_GLIBC: u32 = 39;
+const REQUIREMENTS: &str = "requirements.txt";
 
 pub(super) enum Fetched {
     /// A wheel that has yet to be checked and unpacked.
@@ -25,121 +31,110 @@ pub(super) fn fetch(
     destination: &Path,
     report: &mut dyn FnMut(Progress),
 ) -> Result<Fetched> {
-    let mut first_failure = None;
+    let tool = Tool::find(scratch)?.map_err(|passed_over| {
+        let message = match &passed_over[..] {
+            [] => "neither pip nor uv was found on PATH".into(),
+            lines => format!("no pip or uv on PATH works:\n  {}", lines.join("\n  ")),
+        };
+        failure(message, format!("Install one of them. {}", by_hand(release)))
+    })?;
+    let hash = release.sha256.map(|sha256| format!(" --hash=sha256:{sha256}")).unwrap_or_default();
+    // A project of our own ends uv's search of the folders above.
+    for (name, contents) in
+        [(REQUIREMENTS, &*(release.requirement() + &hash)), ("pyproject.toml", "[tool.uv.workspace]")]
+    {
+        fs::write(scratch.join(name), contents).map_err(|cause| Error::io("write in", scratch, cause))?;
+    }
+
+    let (wheels, mut most, mut first_output) = (scratch.join("wheels"), 0, None);
     for python in release.pythons() {
-        match fetch_for(release, python, scratch, destination, report) {
-            // pip retries an index that it cannot reach, which takes long and would not help again.
-            Err(error)
-                if error.kind() == ErrorKind::Install && !error.full_message().contains("Retrying") =>
-            {
-                first_failure.get_or_insert(error);
+        let mut command = tool.command(scratch);
+        match tool.is_uv {
+            true => ask_uv(&mut command, release, python, scratch, destination)?,
+            false => ask_pip(&mut command, python, scratch, &wheels),
+        }
+        let ran = tool::run(&mut command, scratch, &mut || {
+            most = largest_file(scratch).max(most);
+            report(Progress::Downloading { bytes: most });
+        })?;
+        if !ran.is_known_to_have_failed {
+            if let Some(wheel) = entries(&wheels).pop() {
+                return Ok(Fetched::Wheel(wheel));
+            } else if record::folder_in(destination).is_some() {
+                return record::verify(destination, &mut *report).map(|()| Fetched::Unpacked);
             }
-            outcome => return outcome,
+        }
+        // pip retries an index that it cannot reach, which takes long and would not help again.
+        let is_unreachable = ran.output.contains("Retrying");
+        first_output.get_or_insert(ran.output);
+        if is_unreachable {
+            break;
         }
     }
-    Err(first_failure.unwrap_or_else(|| failure("no wheel was asked for", by_hand(release))))
+    Err(explain(release, &tool.command(scratch), &first_output.unwrap_or_default()))
 }
 
-fn fetch_for(
+fn ask_pip(pip: &mut Command, python: &str, scratch: &Path, wheels: &Path) {
+    pip.args(Release::pip_arguments(python, 17..=NEWEST_GLIBC));
+    pip.arg("--requirement").arg(scratch.join(REQUIREMENTS)).arg("--dest").arg(wheels);
+    pip.args(["--no-input", "--no-cache-dir", "--progress-bar=off", "--disable-pip-version-check"]);
+    // These override its configuration files too.
+    pip.envs([("PIP_REQUIRE_VIRTUALENV", "0"), ("PIP_REQUIRE_VENV", "0"), ("PIP_CONSTRAINT", "/dev/null")]);
+}
+
+fn ask_uv(
+    uv: &mut Command,
     release: &Release,
     python: &str,
     scratch: &Path,
     destination: &Path,
-    report: &mut dyn FnMut(Progress),
-) -> Result<Fetched> {
-    let wheels = scratch.join("wheels");
-    for (program, prefix) in
-        [("pip3", &[][..]), ("pip", &[]), ("python3", &["-m", "pip"]), ("python", &["-m", "pip"])]
-    {
-        let mut pip = Command::new(program);
-        if !prefix.is_empty() {
-            // `python -m` would import from the working directory.
-            pip.current_dir(scratch);
-        }
-        pip.args(prefix).args(release.pip_arguments(python)).arg("--dest").arg(&wheels);
-        pip.args(["--no-input", "--no-cache-dir", "--progress-bar=off", "--disable-pip-version-check"]);
-        if run(release, pip, scratch, report)? {
-            let wheel = entries(&wheels).pop();
-            return wheel
-                .map(Fetched::Wheel)
-                .ok_or_else(|| failure("pip succeeded, but saved no wheel", by_hand(release)));
-        }
-    }
-
-    let requirements = scratch.join("requirements.txt");
-    let hash = release.sha256.map(|sha256| format!(" --hash=sha256:{sha256}")).unwrap_or_default();
-    fs::write(&requirements, release.requirement() + &hash)
-        .map_err(|cause| Error::io("write", &requirements, cause))?;
-    let mut uv = Command::new("uv");
+) -> Result<()> {
     uv.args([
         "pip",
         "install",
+        "--system",
         "--no-deps",
         "--only-binary=:all:",
-        &format!("--python-version={python}"),
         "--no-cache",
         "--link-mode=copy",
     ]);
-    uv.arg(format!("--python-platform={}-manylinux_2_31", std::env::consts::ARCH));
+    uv.arg(format!("--python-version={python}"))
+        .arg(format!("--python-platform={ARCH}-manylinux_2_{NEWEST_GLIBC}"));
     uv.args(release.sha256.map(|_| "--require-hashes")).arg("--target").arg(destination);
     // On standard input, because uv splits a path given to -r at its spaces.
-    uv.args(["-r", "-"]);
-    if run(release, uv, scratch, report)? {
-        return Ok(Fetched::Unpacked);
+    let requirements = scratch.join(REQUIREMENTS);
+    uv.args(["-r", "-"])
+        .stdin(File::open(&requirements).map_err(|cause| Error::io("read", &requirements, cause))?);
+    uv.env("UV_PYTHON_DOWNLOADS", "never");
+    for name in
+        ["UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY"]
+    {
+        uv.env_remove(name);
     }
-    Err(failure("neither pip nor uv was found on PATH", format!("Install one of them. {}", by_hand(release))))
+    Ok(())
+}
+
+fn explain(release: &Release, tool: &Command, output: &str) -> Error {
+    let lines: Vec<String> = output.lines().map(|line| line.chars().take(400).collect()).collect();
+    let last = lines[lines.len().saturating_sub(8)..].join("\n  ");
+    let advice = match release.sha256.is_none() && output.contains("require-hashes") {
+        true => {
+            "Your settings demand a checksum, and this version has no pinned one. Choose the default version."
+        }
+        false => "Check the version, the network and the tool's index settings.",
+    };
+    failure(
+        format!("{} could not fetch {}:\n  {last}", tool.get_program().display(), release.requirement()),
+        format!("{advice} {}", by_hand(release)),
+    )
 }
 
 fn by_hand(release: &Release) -> String {
     format!(
-        "Or run `pip {}` on another machine, and then here `pjrt install {} --from FILE.whl`.",
-        release.pip_arguments(release.pythons()[0]).join(" "),
+        "Or run `{}` on another machine, and then here `pjrt install {} --from FILE.whl`.",
+        release.pip_command(),
         release.package.plugin
     )
-}
-
-/// Returns false if the tool is not there.
-fn run(
-    release: &Release,
-    mut command: Command,
-    scratch: &Path,
-    report: &mut dyn FnMut(Progress),
-) -> Result<bool> {
-    let log_path = scratch.join("log");
-    let io_error = |cause| Error::io("write", &log_path, cause);
-    let log = File::create(&log_path).map_err(io_error)?;
-    let input = File::open(scratch.join("requirements.txt")).map_or_else(|_| Stdio::null(), Stdio::from);
-    // Its temporary files go where we can measure them, and where an interrupted run's are cleared.
-    command.env("TMPDIR", scratch).stdin(input).stdout(Stdio::null()).stderr(log);
-    #[cfg(target_os = "linux")]
-    // SAFETY: `prctl` is async-signal-safe. It ends the tool if we are killed.
-    unsafe {
-        std::os::unix::process::CommandExt::pre_exec(&mut command, || {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            Ok(())
-        })
-    };
-    let Ok(mut tool) = reading_environment(|| Ok(command.spawn()))? else { return Ok(false) };
-    let mut most = 0;
-    let status = loop {
-        if let Some(status) = tool.try_wait().map_err(io_error)? {
-            break status;
-        }
-        most = largest_file(scratch).max(most);
-        report(Progress::Downloading { bytes: most });
-        std::thread::sleep(Duration::from_millis(100));
-    };
-    let said = String::from_utf8_lossy(&fs::read(&log_path).map_err(io_error)?).into_owned();
-    // 127 is from a version manager's shim with nothing behind it.
-    if status.success() || status.code() == Some(127) || said.contains("No module named pip") {
-        return Ok(status.success());
-    }
-    let lines: Vec<String> = said.lines().map(|line| line.chars().take(400).collect()).collect();
-    let last = lines[lines.len().saturating_sub(8)..].join("\n  ");
-    Err(failure(
-        format!("{} could not fetch {}:\n  {last}", command.get_program().display(), release.requirement()),
-        format!("Check the version, the network and the tool's index settings. {}", by_hand(release)),
-    ))
 }
 
 fn largest_file(path: &Path) -> u64 {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::pins::{Package, Release};
 use super::wheel::Wheel;
-use super::{Progress, StagingDir, home_or_default, install};
+use super::{Progress, StagingDir, home_or_default, install, verify};
 use crate::plugin::home;
 use crate::plugin::names::Spec;
 use crate::{Error, ErrorKind, Result};
@@ -18,6 +18,7 @@ pub struct LibraryInstaller {
     release: Release,
     home: Option<PathBuf>,
     wheel: Option<PathBuf>,
+    repairs: bool,
 }
 
 impl LibraryInstaller {
@@ -36,6 +37,7 @@ impl LibraryInstaller {
             release: Release { package, version: version.into(), sha256: Some(sha256) },
             home: None,
             wheel: None,
+            repairs: false,
         })
     }
 
@@ -47,6 +49,16 @@ impl LibraryInstaller {
     /// Takes the library from this copy of the wheel instead of downloading it.
     pub fn wheel(self, file: impl Into<PathBuf>) -> Self {
         Self { wheel: Some(file.into()), ..self }
+    }
+
+    /// Has [`install`](Self::install) first [verify](Self::verify) what is there, and replace it if that fails.
+    pub fn repair(self) -> Self {
+        Self { repairs: true, ..self }
+    }
+
+    /// Checks the installed files as [`Installer::verify`](super::Installer::verify) does, and returns the library's path.
+    pub fn verify(&self) -> Result<PathBuf> {
+        verify(&self.folder()?)
     }
 
     /// Returns the version of the wheel.
@@ -67,7 +79,8 @@ impl LibraryInstaller {
     /// Installs the library as [`install`](Self::install) does, calling `report` many times a second.
     pub fn install_with_progress(&self, mut report: impl FnMut(Progress)) -> Result<PathBuf> {
         let wheel = self.wheel.as_deref().map(Wheel::open).transpose()?;
-        install(&self.release, wheel, &self.folder()?, whole, |_| Ok(()), &mut report).map(|(path, _)| path)
+        install(&self.release, wheel, &self.folder()?, self.repairs, whole, |_| Ok(()), &mut report)
+            .map(|(path, _)| path)
     }
 
     /// Removes the library. Processes that have it loaded carry on unharmed.

@@ -12,6 +12,8 @@
 mod fetch;
 mod library;
 mod pins;
+mod record;
+mod tool;
 mod wheel;
 
 use std::fs::{self, File};
@@ -22,8 +24,9 @@ pub use library::LibraryInstaller;
 use pins::{PACKAGES, Package, Release};
 use wheel::Wheel;
 
+use crate::error::none_if;
 use crate::plugin::names::Spec;
-use crate::plugin::{home, inspect};
+use crate::plugin::{file_name, home, inspect, try_entries};
 use crate::{Error, ErrorKind, PluginSource, Result};
 
 /// The current step of an installation.
@@ -36,7 +39,7 @@ pub enum Progress {
     /// pip or uv is fetching the wheel.
     #[non_exhaustive]
     Downloading { bytes: u64 },
-    /// The wheel's checksum is being taken.
+    /// The checksums of the wheel, or of the installed files, are being taken.
     #[non_exhaustive]
     Verifying { bytes: u64, total: u64 },
     /// The wheel is being unpacked.
@@ -64,6 +67,7 @@ pub struct Installer {
     spec: Spec,
     home: Option<PathBuf>,
     wheel: Option<PathBuf>,
+    repairs: bool,
 }
 
 fn failure(message: impl Into<String>, advice: impl Into<String>) -> Error {
@@ -77,7 +81,7 @@ impl Installer {
         if spec.name == "gpu" {
             spec.name = "cuda".into();
         }
-        let installer = Self { spec, home: None, wheel: None };
+        let installer = Self { spec, home: None, wheel: None, repairs: false };
         installer.package().map(|_| installer)
     }
 
@@ -91,7 +95,23 @@ impl Installer {
         Self { wheel: Some(file.into()), ..self }
     }
 
-    /// Installs the plugin, unless it is already there and whole.
+    /// Has [`install`](Self::install) first [verify](Self::verify) what is there, and replace it if that fails.
+    pub fn repair(self) -> Self {
+        Self { repairs: true, ..self }
+    }
+
+    /// Compares each installed file with the checksum that its wheel gave, and returns the plugin. It changes nothing.
+    ///
+    /// A plugin that is absent is [`ErrorKind::NotFound`], and one that has changed is [`ErrorKind::BadLibrary`].
+    pub fn verify(&self) -> Result<Installed> {
+        let release = self.release(None)?;
+        let folder = self.folder(&release)?;
+        verify(&folder)?;
+        let source = home::source_in(&folder).ok_or_else(|| not_installed(&folder))?;
+        Ok(Installed { source, already_present: true, pinned: release.sha256.is_some() })
+    }
+
+    /// Installs the plugin, unless it is already there. That check reads only the library's size and headers.
     pub fn install(&self) -> Result<Installed> {
         self.install_with_progress(|_| {})
     }
@@ -100,10 +120,10 @@ impl Installer {
     pub fn install_with_progress(&self, mut report: impl FnMut(Progress)) -> Result<Installed> {
         let wheel = self.wheel.as_deref().map(Wheel::open).transpose()?;
         let release = self.release(wheel.as_ref())?;
-        let folder =
-            home::plugins_folder(&home_or_default(self.home.as_deref())?).join(release.folder_name());
+        let folder = self.folder(&release)?;
         let check = |library: &Path| inspect::plugin(library).map(drop);
-        let (source, already_present) = install(&release, wheel, &folder, whole, check, &mut report)?;
+        let (source, already_present) =
+            install(&release, wheel, &folder, self.repairs, whole, check, &mut report)?;
         Ok(Installed { source, already_present, pinned: release.sha256.is_some() })
     }
 
@@ -111,7 +131,7 @@ impl Installer {
     /// Processes that have the plugin loaded carry on unharmed.
     pub fn uninstall(&self) -> Result<Vec<PluginSource>> {
         let home = home_or_default(self.home.as_deref())?;
-        let mut sources = home::installed(&home);
+        let mut sources = home::installed(&try_entries(&home::plugins_folder(&home))?);
         sources.retain(|source| self.spec.matches(source.name(), source.version()));
         if sources.is_empty() {
             return Err(Error::new(
@@ -126,6 +146,10 @@ impl Installer {
             StagingDir::open(&folder, &mut |_| {})?.set_aside(&folder)?;
         }
         Ok(sources)
+    }
+
+    fn folder(&self, release: &Release) -> Result<PathBuf> {
+        Ok(home::plugins_folder(&home_or_default(self.home.as_deref())?).join(release.folder_name()))
     }
 
     fn package(&self) -> Result<&'static Package> {
@@ -156,21 +180,41 @@ fn home_or_default(home: Option<&Path>) -> Result<PathBuf> {
     }
 }
 
+fn not_installed(folder: &Path) -> Error {
+    let (name, parent) = (file_name(folder), folder.parent().unwrap_or(folder).display());
+    Error::new(ErrorKind::NotFound, format!("{name} is not installed in {parent}"))
+        .advise(format!("Check PJRT_HOME, or run `pjrt install {name}`."))
+}
+
+/// Returns the library in a folder, once all the files there have been read.
+fn verify(folder: &Path) -> Result<PathBuf> {
+    if !folder.try_exists().map_err(|cause| Error::io("read", folder, cause))? {
+        return Err(not_installed(folder));
+    }
+    let library = home::library_in(folder)?;
+    record::verify(folder, &mut |_| {}).map(|()| library)
+}
+
 /// Returns what `whole` finds in the folder, and whether that was there before. `check` is for the new library.
 fn install<T>(
     release: &Release,
     wheel: Option<Wheel>,
     folder: &Path,
+    repairs: bool,
     whole: fn(&Path) -> Result<Option<T>>,
     check: fn(&Path) -> Result<()>,
     report: &mut dyn FnMut(Progress),
 ) -> Result<(T, bool)> {
+    let present = || match whole(folder)? {
+        Some(found) if repairs => Ok(none_if(ErrorKind::BadLibrary, || verify(folder))?.map(|_| found)),
+        other => Ok::<_, Error>(other),
+    };
     // Before the lock too, so that a read-only home works.
-    if let Some(found) = whole(folder)? {
+    if let Some(found) = present()? {
         return Ok((found, true));
     }
     let staging = StagingDir::open(folder, report)?;
-    if let Some(found) = whole(folder)? {
+    if let Some(found) = present()? {
         return Ok((found, true));
     }
     let staged = stage(release, wheel, &staging.scratch, check, report)?;
@@ -211,6 +255,7 @@ fn stage(
         sha256 = Some(wheel.verify(release, report)?);
         wheel.unpack(&staged, report)?;
     }
+    record::check_identity(&staged, release)?;
     let library = staged.join(release.package.library);
     check(&library).map_err(|error| {
         let problem = error.details().message.replace(&format!("{}/", staged.display()), "");
@@ -247,8 +292,7 @@ struct StagingDir {
 
 impl StagingDir {
     fn open(folder: &Path, report: &mut dyn FnMut(Progress)) -> Result<Self> {
-        let sibling =
-            |suffix| folder.with_file_name(format!(".{}.{suffix}", crate::plugin::file_name(folder)));
+        let sibling = |suffix| folder.with_file_name(format!(".{}.{suffix}", file_name(folder)));
         let (lock_path, scratch) = (sibling("lock"), sibling("work"));
         let mut open = || {
             fs::create_dir_all(folder.parent().unwrap_or(folder))?;

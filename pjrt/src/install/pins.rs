@@ -53,18 +53,22 @@ impl Release {
         &["3.11", "3.12", "3.13", "3.14"][..if self.sha256.is_some() { 1 } else { 4 }]
     }
 
-    /// pip's arguments for the wheel, such that the local Python does not decide which one comes.
-    pub fn pip_arguments(&self, python: &str) -> Vec<String> {
-        let mut arguments =
-            ["download", "--no-deps", "--only-binary=:all:", &format!("--python-version={python}")]
-                .map(String::from)
-                .to_vec();
-        arguments.extend(
-            ["manylinux2014", "manylinux_2_27", "manylinux_2_31"]
-                .map(|tag| format!("--platform={tag}_{ARCH}")),
-        );
-        arguments.push(self.requirement());
-        arguments
+    /// pip's options for a wheel that is tagged with one of these minor versions of glibc. With them, the local
+    /// Python does not decide which wheel comes.
+    pub fn pip_arguments(python: &str, glibcs: impl IntoIterator<Item = u32>) -> Vec<String> {
+        let fixed = ["download", "--no-deps", "--only-binary=:all:"].map(String::from).into_iter();
+        let python = [format!("--python-version={python}"), format!("--platform=manylinux2014_{ARCH}")];
+        let tags = glibcs.into_iter().map(|minor| format!("--platform=manylinux_2_{minor}_{ARCH}"));
+        fixed.chain(python).chain(tags).collect()
+    }
+
+    /// The command that a user can fetch the wheel with. It has only the tags that the makers use.
+    pub fn pip_command(&self) -> String {
+        format!(
+            "pip {} {}",
+            Self::pip_arguments(self.pythons()[0], [27, 28, 31]).join(" "),
+            self.requirement()
+        )
     }
 
     pub fn folder_name(&self) -> String {

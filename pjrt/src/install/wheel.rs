@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use zip::ZipArchive;
 
 use super::pins::{Package, Release};
-use super::{Progress, failure};
+use super::{Progress, failure, record};
 use crate::plugin::names;
 use crate::{Error, Result};
 
@@ -53,10 +53,8 @@ impl Wheel {
     /// The version that its `NAME-VERSION.dist-info` folder gives, if it has one.
     pub fn version(&self, package: &Package) -> Result<Option<String>> {
         let archive = self.archive()?;
-        let found = archive.file_names().flatten().find_map(|name| {
-            let (name, version) = name.split_once('/')?.0.strip_suffix(".dist-info")?.split_once('-')?;
-            Some((name.to_lowercase().replace('_', "-"), version.to_lowercase()))
-        });
+        let found = (archive.file_names().flatten())
+            .find_map(|name| record::package_and_version(name.split_once('/')?.0));
         match found {
             Some((name, _)) if name != package.name => Err(failure(
                 format!(
@@ -74,16 +72,12 @@ impl Wheel {
     /// Compares the file with the release's pin, if it has one, and returns its SHA-256.
     pub fn verify(&self, release: &Release, report: &mut dyn FnMut(Progress)) -> Result<String> {
         let unreadable = |cause| Error::io("read", &self.path, cause);
-        let (mut hasher, mut bytes, total) =
-            (Sha256::new(), 0, self.file.metadata().map_err(unreadable)?.len());
+        let (mut bytes, total) = (0, self.file.metadata().map_err(unreadable)?.len());
         (&self.file).rewind().map_err(unreadable)?;
-        each_chunk(&self.file, unreadable, |chunk| {
-            hasher.update(chunk);
-            bytes += chunk.len() as u64;
+        let found = crate::digest::hex(&sha256_of(&self.file, &self.path, |more| {
+            bytes += more;
             report(Progress::Verifying { bytes, total });
-            Ok(())
-        })?;
-        let found = crate::digest::hex(&hasher.finalize());
+        })?);
         match release.sha256 {
             Some(pinned) if pinned != found => Err(failure(
                 format!(
@@ -92,8 +86,8 @@ impl Wheel {
                     release.folder_name()
                 ),
                 format!(
-                    "It is damaged, or is another build. Nothing was installed. The pinned one comes from `pip {}`.",
-                    release.pip_arguments(release.pythons()[0]).join(" ")
+                    "It is damaged, or is another build. Nothing was installed. The pinned one comes from `{}`.",
+                    release.pip_command()
                 ),
             )),
             _ => Ok(found),
@@ -132,6 +126,21 @@ impl Wheel {
         }
         Ok(())
     }
+}
+
+/// Hashes the rest of a file, and tells `advance` the size of each piece.
+pub(super) fn sha256_of(file: &File, path: &Path, mut advance: impl FnMut(u64)) -> Result<[u8; 32]> {
+    let mut hasher = Sha256::new();
+    each_chunk(
+        file,
+        |cause| Error::io("read", path, cause),
+        |chunk| {
+            hasher.update(chunk);
+            advance(chunk.len() as u64);
+            Ok(())
+        },
+    )?;
+    Ok(hasher.finalize().into())
 }
 
 fn each_chunk(

@@ -3,7 +3,7 @@
 //! Trials, isolated compilation and the `pjrt` command all use it. The child's standard input is a socket, which
 //! carries a line of JSON for each [`Frame`]. Its standard output and error are left to the plugin.
 
-pub mod child;
+pub(crate) mod child;
 pub(crate) mod compiler;
 mod crash;
 pub(crate) mod fatal_log;
@@ -11,8 +11,8 @@ pub(crate) mod helper_program;
 mod lines;
 mod process;
 mod stack;
-pub mod supervisor;
-pub mod wire;
+pub(crate) mod supervisor;
+pub(crate) mod wire;
 
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -27,10 +27,9 @@ pub use stack::StackFrame;
 /// What a parent and a helper must agree on. Raise the last number with any change to what passes between them.
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
 
-/// One kind of child, and what passes between it and its parent. Both have the same `VERSION`, so the types are
-/// free to change with it.
+/// One kind of child process, and the types that pass between it and its parent as JSON.
 pub trait Role {
-    /// Tells it from the other kinds in its first argument.
+    /// The word that tells this kind from the others, in the child's first argument. The library's own are `trial` and `compiler`.
     const NAME: &str;
     /// What the parent asks.
     type Request: Serialize + DeserializeOwned;

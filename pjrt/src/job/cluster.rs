@@ -138,7 +138,7 @@ impl Environment<'_> {
 fn read_addresses(path: &Path) -> Result<String> {
     let bytes = crate::program::read_file(path, 64 << 20)
         .map_err(|error| error.context("TPU_PROCESS_ADDRESSES_PATH is set"))?;
-    let text = crate::text::decode(&bytes).unwrap_or_default();
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let addresses: Vec<&str> =
         text.split([',', '\n']).map(str::trim).filter(|address| !address.is_empty()).collect();
     if addresses.is_empty() {

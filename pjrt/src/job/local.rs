@@ -8,17 +8,18 @@ use crate::{Error, Result};
 const SLURM_BINDINGS: [&str; 4] =
     ["SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_PER_TASK", "SLURM_TRES_BIND"];
 
-/// A node's place on its host.
-#[derive(Debug, Default, PartialEq)]
-pub struct Local {
+/// A node's place among those that Slurm or Open MPI has started on its host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LocalRank {
     /// This node's number among the host's nodes.
     pub rank: Option<usize>,
     /// The CUDA ordinals that it is to use, unless that is all.
     pub gpus: Option<Vec<i64>>,
 }
 
-impl Local {
-    /// Reads this process's environment.
+impl LocalRank {
+    /// Reads this process's environment. It fails for a variable that is malformed.
     pub fn detect() -> Result<Self> {
         reading_environment(|| Self::of(&variable))
     }
@@ -79,7 +80,7 @@ fn only_ranks_that_share_gpus_get_one_each() {
         "SLURM_STEP_NODELIST=n[1-4] SLURM_STEP_TASKS_PER_NODE=4(x3),1 SLURM_NODEID=2 SLURM_LOCALID=3";
     let of = |variables: String| {
         let pairs = || variables.split_whitespace().filter_map(|pair| pair.split_once('='));
-        Local::of(&|name| pairs().rfind(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
+        LocalRank::of(&|name| pairs().rfind(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
     };
     for (scheduler, more, gpus) in [
         ("", "", &[][..]),

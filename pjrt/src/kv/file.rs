@@ -4,9 +4,9 @@
 //! bytes, the key, and the value. A file is written aside and then linked to its name, which
 //! succeeds for only one writer, on NFS too.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +14,15 @@ use std::time::Duration;
 use super::deadline::{Backoff, Deadline};
 use super::heartbeats::{BuiltIn, Heartbeat, Heartbeats};
 use super::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Store};
-use crate::digest::{random_hex, sha256_hex};
+use crate::digest::sha256_hex;
 use crate::{Error, Result};
 
 /// A name this long stands for a longer key: its start, `~`, and its hash.
 const READABLE_BYTES: usize = 180;
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A file that is being written is named by a dot and this many letters and digits. No key's file has a dot.
+const ASIDE_LETTERS: usize = 32;
 /// A file that was written aside this long ago has lost its writer.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
@@ -79,15 +81,20 @@ impl FileStore {
         Ok(Self { root, folder })
     }
 
-    fn link(&self, key: &str, value: &[u8], aside: &Path) -> io::Result<()> {
-        let mut file = File::create_new(aside)?;
+    fn link(&self, key: &str, value: &[u8]) -> io::Result<()> {
+        // The job's other users read it too.
+        let mut file = tempfile::Builder::new()
+            .prefix(".")
+            .rand_bytes(ASIDE_LETTERS)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(&self.folder)?;
         [&(key.len() as u32).to_le_bytes(), key.as_bytes(), value]
             .iter()
             .try_for_each(|part| file.write_all(part))?;
-        file.sync_data()?;
+        file.as_file().sync_data()?;
         // When NFS loses the reply to a link that worked, its retry reports a conflict.
-        fs::hard_link(aside, self.folder.join(file_name(key))).or_else(|cause| {
-            match aside.metadata()?.nlink() {
+        fs::hard_link(&file, self.folder.join(file_name(key))).or_else(|cause| {
+            match file.path().metadata()?.nlink() {
                 2 => Ok(()),
                 _ => Err(cause),
             }
@@ -106,10 +113,7 @@ impl FileStore {
 
 impl Store for FileStore {
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        let aside = self.folder.join(format!(".{}", random_hex()));
-        let linked = self.link(key, value, &aside);
-        let _ = fs::remove_file(&aside);
-        linked.map_err(|cause| match cause.kind() {
+        self.link(key, value).map_err(|cause| match cause.kind() {
             io::ErrorKind::AlreadyExists => Error::key_exists(key),
             _ if matches!(cause.raw_os_error(), Some(libc::EPERM | libc::EOPNOTSUPP | libc::ENOSYS)) => {
                 Error::io("link files in", &self.folder, cause)
@@ -166,8 +170,9 @@ impl Store for FileStore {
     /// Also clears what killed writers left aside.
     fn delete_prefix(&self, prefix: &str) -> Result<()> {
         let is_aside = |name: &&String| {
-            name.strip_prefix('.')
-                .is_some_and(|hex| hex.len() == 32 && hex.bytes().all(|b| b.is_ascii_hexdigit()))
+            name.strip_prefix('.').is_some_and(|rest| {
+                rest.len() == ASIDE_LETTERS && rest.bytes().all(|b| b.is_ascii_alphanumeric())
+            })
         };
         for path in self.names()?.iter().filter(is_aside).map(|name| self.folder.join(name)) {
             let age =

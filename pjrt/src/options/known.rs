@@ -217,7 +217,9 @@ pub(crate) fn warn_of_unknown(platform: &str, target: Target, options: &Options)
     }
 }
 
-/// Whether a platform is known to take an option, or `None` if no platform is.
-pub fn applies_to(name: &str, platform: &str) -> Option<bool> {
-    value_type(name).map(|_| KNOWN.iter().any(|known| known.name == name && known.platform == platform))
+impl crate::Options {
+    /// Returns whether a platform, such as `cpu`, is known to take the option of this name, or `None` if no platform is.
+    pub fn is_known_for(name: &str, platform: &str) -> Option<bool> {
+        value_type(name).map(|_| KNOWN.iter().any(|known| known.name == name && known.platform == platform))
+    }
 }

@@ -38,8 +38,11 @@ pub(super) fn read_small(path: &Path) -> Result<Vec<u8>> {
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<(PathBuf, Options)> {
     let refuse = |problem: String| Error::invalid(problem).advise(EXAMPLE);
+    let (text, _, false) = encoding_rs::UTF_8.decode(bytes) else {
+        return Err(Error::invalid("it is not UTF-8 text").advise("Save it as UTF-8."));
+    };
     let json: Json =
-        serde_json::from_str(&decode(bytes)?).map_err(|cause| refuse(format!("it is not JSON: {cause}")))?;
+        serde_json::from_str(&text).map_err(|cause| refuse(format!("it is not JSON: {cause}")))?;
     let fields = json.as_object().ok_or_else(|| refuse("it is not a JSON object".into()))?;
     for key in fields.keys().filter(|key| !KEYS.contains(&key.as_str())) {
         if let Some(meant) = near_miss(key, KEYS) {
@@ -58,11 +61,6 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<(PathBuf, Options)> {
         _ => return Err(refuse("its create_options is not an object".into())),
     };
     Ok((library.into(), options))
-}
-
-fn decode(bytes: &[u8]) -> Result<String> {
-    let text = crate::text::decode(bytes).map(String::from);
-    text.ok_or_else(|| Error::invalid("it is not UTF-8 text").advise("Save it as UTF-8."))
 }
 
 fn option(name: &str, json: &Json) -> Result<Value> {

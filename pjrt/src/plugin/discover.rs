@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::load::reading_environment;
 use super::names::{self, Spec};
-use super::{Origin, PluginSource, entries, file_name, home, python, tpu};
+use super::{Origin, PluginSource, entries, file_name, home, python, tpu, try_entries};
 use crate::error::near_miss;
 use crate::{Error, ErrorKind, Result};
 
@@ -17,8 +17,29 @@ fn variable(name: impl ToString) -> Option<OsString> {
     std::env::var_os(name.to_string()).filter(|value| !value.as_bytes().trim_ascii().is_empty())
 }
 
-pub(super) fn all() -> Result<Vec<PluginSource>> {
-    let mut sources = Vec::new();
+/// Lists the folders of a search, and keeps the first failure.
+#[derive(Default)]
+struct Folders {
+    /// One that this user may not read. It matters only if the search finds nothing.
+    forbidden: Option<Error>,
+    /// Any other, such as a lack of descriptors. A search that went on could choose another plugin than usual.
+    fatal: Option<Error>,
+}
+
+impl Folders {
+    fn entries(&mut self, folder: &Path) -> Vec<PathBuf> {
+        try_entries(folder).unwrap_or_else(|error| {
+            let is_passing = matches!(error.os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+            let slot = if is_passing { &mut self.fatal } else { &mut self.forbidden };
+            slot.get_or_insert(error.context("the search for plugins is incomplete"));
+            Vec::new()
+        })
+    }
+}
+
+/// Returns the plugins, and the error of a place that could have held more.
+fn search() -> Result<(Vec<PluginSource>, Option<Error>)> {
+    let (mut sources, mut folders) = (Vec::new(), Folders::default());
     for (name, path) in named_paths(&variable(Origin::NamesAndLibraryPaths).unwrap_or_default())? {
         sources.push(PluginSource::configured(&name, path, Origin::NamesAndLibraryPaths));
     }
@@ -27,22 +48,33 @@ pub(super) fn all() -> Result<Vec<PluginSource>> {
     }
     for path in search_folders(&variable(Origin::PluginLibraryPath).unwrap_or_default()) {
         // TensorFlow puts a file in this variable, where other clients put folders.
-        let files = if path.is_file() { vec![path.clone()] } else { entries(&path) };
+        let files = if path.is_file() { vec![path.clone()] } else { folders.entries(&path) };
         let named = |file: &PathBuf| {
             Some(PluginSource::new(&names::from_file(file)?, file, Origin::PluginLibraryPath))
         };
         sources.extend(files.iter().filter_map(named));
-        sources.extend(packages(&path, Origin::PluginLibraryPath));
+        sources.extend(packages(&path, Origin::PluginLibraryPath, &mut folders));
     }
-    sources.extend(home::folder().iter().flat_map(|home| home::installed(home)));
-    sources.extend(site_packages().iter().flat_map(|folder| packages(folder, Origin::SitePackages)));
-    Ok(sources)
+    if let Ok(home) = home::folder() {
+        sources.extend(home::installed(&folders.entries(&home::plugins_folder(&home))));
+    }
+    for folder in site_packages_with(&mut folders) {
+        sources.extend(packages(&folder, Origin::SitePackages, &mut folders));
+    }
+    folders.fatal.map_or(Ok((sources, folders.forbidden)), Err)
+}
+
+pub(super) fn all() -> Result<Vec<PluginSource>> {
+    match reading_environment(search)? {
+        (sources, Some(unreadable)) if sources.is_empty() => Err(unreadable),
+        (sources, _) => Ok(sources),
+    }
 }
 
 pub(super) fn find(spec: &Spec) -> Result<PluginSource> {
-    let sources = PluginSource::all()?;
+    let (sources, unreadable) = reading_environment(search)?;
     let found = sources.iter().find(|source| spec.matches(source.name(), source.version()));
-    found.cloned().ok_or_else(|| not_found(Some(spec), &sources))
+    found.cloned().ok_or_else(|| unreadable.unwrap_or_else(|| not_found(Some(spec), &sources)))
 }
 
 pub(super) fn preferred() -> Result<Vec<PluginSource>> {
@@ -98,9 +130,13 @@ pub(crate) fn search_folders(list: &OsStr) -> Vec<PathBuf> {
 }
 
 pub(super) fn site_packages() -> Vec<PathBuf> {
+    site_packages_with(&mut Folders::default())
+}
+
+fn site_packages_with(listing: &mut Folders) -> Vec<PathBuf> {
     let prefixes = PYTHON_ENVIRONMENTS.into_iter().filter_map(variable);
     let mut folders: Vec<PathBuf> = prefixes
-        .flat_map(|prefix| entries(&Path::new(&prefix).join("lib")))
+        .flat_map(|prefix| listing.entries(&Path::new(&prefix).join("lib")))
         .filter(|folder| file_name(folder).starts_with("python"))
         .map(|folder| folder.join("site-packages"))
         .chain(python::site_packages())
@@ -120,12 +156,13 @@ pub fn python_package_folders() -> Result<Vec<PathBuf>> {
 }
 
 /// The plugins among the Python packages in a folder.
-fn packages(root: &Path, origin: Origin) -> Vec<PluginSource> {
+fn packages(root: &Path, origin: Origin, folders: &mut Folders) -> Vec<PluginSource> {
     let mut libraries = vec![root.join("libtpu/libtpu.so")];
     libraries.retain(|library| library.is_file());
-    for package in ["jax_plugins", "xla_plugins"].iter().flat_map(|namespace| entries(&root.join(namespace)))
+    for package in
+        ["jax_plugins", "xla_plugins"].map(|namespace| folders.entries(&root.join(namespace))).concat()
     {
-        let mut files = entries(&package);
+        let mut files = folders.entries(&package);
         files.retain(|file| names::library_stem(file).is_some());
         let by_pattern = files.iter().position(|file| names::from_file(file).is_some());
         libraries

@@ -2,12 +2,15 @@
 //!
 //! Each holds the unpacked wheel and a `manifest.json`, and appears by a single rename.
 
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value as Json;
 
 use super::names::{Spec, version_key};
-use super::{Origin, PluginSource, config, entries, file_name};
+use super::{Origin, PluginSource, config, file_name};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const MANIFEST: &str = "manifest.json";
@@ -21,26 +24,57 @@ pub(crate) fn default_version(name: &str) -> Option<&'static str> {
     DEFAULT_VERSIONS.iter().find(|(known, _)| *known == name).map(|(_, version)| *version)
 }
 
-/// Returns the folder of installed plugins and caches: `PJRT_HOME`, or `pjrt` in the user's cache directory.
+/// Returns the folder of installed plugins: `PJRT_HOME`, or `pjrt` in the user's cache directory.
 pub fn home_folder() -> Result<PathBuf> {
     super::load::reading_environment(folder)
 }
 
+/// Returns where this user's cache of this name belongs, which need not exist yet.
+///
+/// That is in the [home folder](home_folder), unless the home is read-only or the cache there is another user's. Then
+/// it is in `pjrt` in the user's cache directory.
+pub fn cache_folder(name: &str) -> Result<PathBuf> {
+    super::load::reading_environment(|| {
+        let in_home = folder()?.join(name);
+        // SAFETY: it has no preconditions.
+        let is_foreign = in_home.metadata().is_ok_and(|cache| cache.uid() != unsafe { libc::geteuid() });
+        let is_usable =
+            !is_foreign && in_home.ancestors().find(|path| path.exists()).is_some_and(is_writable);
+        Ok(users_folder().filter(|_| !is_usable).map_or(in_home, |own| own.join(name)))
+    })
+}
+
+fn is_writable(folder: &Path) -> bool {
+    CString::new(folder.as_os_str().as_bytes()).is_ok_and(|folder| {
+        // SAFETY: the path is a C string that outlives the call.
+        unsafe {
+            libc::faccessat(libc::AT_FDCWD, folder.as_ptr(), libc::W_OK | libc::X_OK, libc::AT_EACCESS) == 0
+        }
+    })
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 /// [`home_folder`], for a caller that holds the lock on the environment.
 pub(crate) fn folder() -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if let Some(home) = variable("PJRT_HOME") {
         return std::path::absolute(&home).map_err(|cause| Error::io("find", &home, cause));
     }
-    // A relative default would mean searching the working directory.
-    let in_home = || {
-        Some(std::env::home_dir()?.join(if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" }))
-    };
-    let cache = variable("XDG_CACHE_HOME").into_iter().chain(in_home()).find(|path| path.is_absolute());
-    cache.map(|cache| cache.join("pjrt")).ok_or_else(|| {
+    users_folder().ok_or_else(|| {
         Error::new(ErrorKind::NotFound, "this user has no home directory")
             .advise("Set PJRT_HOME to a folder for plugins.")
     })
+}
+
+fn users_folder() -> Option<PathBuf> {
+    let in_home = || {
+        Some(std::env::home_dir()?.join(if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" }))
+    };
+    // A relative default would mean searching the working directory.
+    let cache = variable("XDG_CACHE_HOME").into_iter().chain(in_home()).find(|path| path.is_absolute());
+    cache.map(|cache| cache.join("pjrt"))
 }
 
 /// By architecture, since one home directory may be mounted on unlike machines.
@@ -48,10 +82,9 @@ pub(crate) fn plugins_folder(home: &Path) -> PathBuf {
     home.join("plugins").join(std::env::consts::ARCH)
 }
 
-/// For each name, the default version first and then the newest.
-pub(crate) fn installed(home: &Path) -> Vec<PluginSource> {
-    let mut sources: Vec<_> =
-        entries(&plugins_folder(home)).iter().filter_map(|folder| source_in(folder)).collect();
+/// The plugins in these entries of the [`plugins_folder`]: for each name, the default version first and then the newest.
+pub(crate) fn installed(folders: &[PathBuf]) -> Vec<PluginSource> {
+    let mut sources: Vec<_> = folders.iter().filter_map(|folder| source_in(folder)).collect();
     sources.sort_by_cached_key(|source| {
         let is_default = source.version() == default_version(source.name());
         (source.name.clone(), std::cmp::Reverse((is_default, source.version().map(version_key))))
@@ -69,14 +102,16 @@ pub(crate) fn source_in(folder: &Path) -> Option<PluginSource> {
     })
 }
 
+pub(crate) fn damaged(folder: &Path, problem: &str) -> Error {
+    Error::new(
+        ErrorKind::BadLibrary,
+        format!("the installation in {} is damaged: {problem}", folder.display()),
+    )
+    .advise(format!("Repair it with `pjrt install {}`.", file_name(folder)))
+}
+
 pub(crate) fn library_in(folder: &Path) -> Result<PathBuf> {
-    let damaged = |problem: &str| {
-        Error::new(
-            ErrorKind::BadLibrary,
-            format!("the installation in {} is damaged: {problem}", folder.display()),
-        )
-        .advise(format!("Repair it with `pjrt install {}`.", file_name(folder)))
-    };
+    let damaged = |problem| damaged(folder, problem);
     let bytes = match config::read_small(&folder.join(MANIFEST)) {
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
         other => other.unwrap_or_default(),

@@ -41,7 +41,7 @@ pub(crate) fn reading_environment<T>(work: impl FnOnce() -> Result<T>) -> Result
 }
 
 /// A plugin's library, once its constructors have run.
-pub(super) struct Opened {
+pub(crate) struct Opened {
     pub table: *const PJRT_Api,
     identity: Identity,
     /// The base address of each library that opening it brought in.
@@ -84,7 +84,7 @@ pub(super) unsafe fn load(source: &PluginSource) -> Result<(&'static Loaded, Ide
 /// # Safety
 ///
 /// As for [`load`].
-pub(super) unsafe fn open_library(source: &PluginSource) -> Result<Opened> {
+pub(crate) unsafe fn open_library(source: &PluginSource) -> Result<Opened> {
     Phase::OpeningLibrary.begin();
     let identity = identify(source, inspect::plugin(source.path())?.exports_tpu_symbols);
     // SAFETY: the caller's promise.

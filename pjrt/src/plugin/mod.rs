@@ -12,17 +12,16 @@ pub(crate) mod interpose;
 pub(crate) mod load;
 pub(crate) mod names;
 mod open;
-pub mod probing;
 mod python;
 pub(crate) mod source;
-pub mod tpu;
+pub(crate) mod tpu;
 mod usage;
 pub(crate) mod xla_flags;
 
 use std::borrow::Cow;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use parking_lot::Mutex;
 
@@ -32,7 +31,7 @@ use crate::backend::{Identity, Quirks};
 use crate::error::optional;
 use crate::process::gate;
 use crate::raw::{Api, Extension};
-use crate::{ApiVersion, Attributes, Result};
+use crate::{ApiVersion, Attributes, Error, Result};
 
 /// A loaded and initialised plugin. Clones are cheap.
 ///
@@ -178,12 +177,22 @@ impl fmt::Debug for Plugin {
     }
 }
 
-/// What is in a folder, in a fixed order. A folder that cannot be read is empty.
-pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+/// What is in a folder, in a fixed order. A folder that is not there is empty.
+pub(crate) fn try_entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let list = || std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let mut paths = match list() {
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Vec::new()
+        }
+        other => other.map_err(|cause| Error::io("read", folder, cause))?,
+    };
     paths.sort();
-    paths
+    Ok(paths)
+}
+
+/// [`try_entries`], where a folder that cannot be read is as good as empty.
+pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
+    try_entries(folder).unwrap_or_default()
 }
 
 pub(crate) fn file_name(path: &Path) -> Cow<'_, str> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Plugin, config, discover, inspect, load, names};
-use crate::backend::Quirks;
 use crate::{Error, ErrorKind, Options, Result};
 
 /// How a plugin was found. The variants are in the order of the search.
@@ -72,14 +71,26 @@ impl PluginSource {
     }
 
     /// Finds every plugin on this machine, in the order of the search. Names may repeat.
+    ///
+    /// A folder that cannot be read is [`ErrorKind::Io`] if nothing is found elsewhere.
     pub fn all() -> Result<Vec<Self>> {
-        load::reading_environment(discover::all)
+        discover::all()
     }
 
     /// Finds one plugin for each platform, best first: those that `JAX_PLATFORMS` or `PJRT_DEVICE` names, or
     /// else all that are found, in the order CUDA, others, TPU, CPU.
     pub fn preferred() -> Result<Vec<Self>> {
         discover::preferred()
+    }
+
+    /// Returns the names that `JAX_PLATFORMS`, or else `PJRT_DEVICE`, asks for, in order and in lower case.
+    pub fn requested_names() -> Result<Vec<String>> {
+        discover::requested_platforms()
+    }
+
+    /// Describes each place of the search, in order and with its present value, for a message to the user.
+    pub fn searched_places() -> Result<Vec<String>> {
+        discover::searched_places()
     }
 
     /// Describes the library at a path, or the one that a `.json` configuration at that path names.
@@ -166,17 +177,11 @@ impl PluginSource {
         Self { restore_signal_handlers, ..self }
     }
 
-    /// Takes the plugin to have a quirk, so that tests can reach its workaround on the fake plugin.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn __force_quirk(mut self, name: &str) -> Self {
-        self.forced_quirks.push(name.to_owned());
-        self
+    /// Fails as [`load`](Self::load) would, as far as that can be told without running any of the plugin.
+    pub fn inspect(&self) -> Result<()> {
+        self.setup.clone()?;
+        inspect::plugin(self.path()).map(drop).map_err(|error| self.blame_origin(error))
     }
-
-    /// The names that [`__force_quirk`](Self::__force_quirk) takes.
-    #[doc(hidden)]
-    pub const __QUIRKS: &[&str] = Quirks::NAMES;
 
     /// Inspects, opens and initialises the library, unless this process already has.
     pub fn load(&self) -> Result<Plugin> {
@@ -203,10 +208,4 @@ impl PluginSource {
             }
         }
     }
-}
-
-/// Why loading would fail, as far as can be told without running any of the plugin.
-pub fn problem_with(source: &PluginSource) -> Option<Error> {
-    let inspected = || inspect::plugin(source.path()).err().map(|error| source.blame_origin(error));
-    source.setup.clone().err().or_else(inspected)
 }

@@ -11,7 +11,7 @@ const GOOGLE: &str = "0x1ae0";
 const OTHER_CLASSES: [&str; 4] = ["0x01", "0x02", "0x03", "0x06"];
 const LOCK_FILE: &str = "/tmp/libtpu_lockfile";
 
-/// The generation of each TPU chip on the PCI bus. Any other accelerator of Google's is `unknown`.
+/// Returns the generation of each TPU chip on the PCI bus. Any other accelerator of Google's is `unknown`.
 pub fn chips() -> Vec<&'static str> {
     chips_in(Path::new("/sys/bus/pci/devices"))
 }
@@ -42,7 +42,7 @@ fn chips_in(bus: &Path) -> Vec<&'static str> {
     super::entries(bus).iter().filter_map(|device| generation(device)).collect()
 }
 
-/// The id and name of the process that holds libtpu's machine-wide lock.
+/// Returns the id and name of the process that holds libtpu's machine-wide lock.
 ///
 /// The file is never opened: closing it would release a lock that this process holds.
 pub fn lock_holder() -> Option<(u32, String)> {

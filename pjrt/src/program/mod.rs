@@ -35,7 +35,7 @@ impl Program<'static> {
 }
 
 /// Reads a whole file or pipe of up to `limit` bytes.
-pub fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
+pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
     read_limited(&File::open(path).map_err(|cause| Error::io("read", path, cause))?, path, limit)
 }
 
@@ -110,9 +110,10 @@ impl Program<'_> {
         if let [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] = bytes {
             return refuse("is a zip archive or a pickle, as PyTorch saves them", RECIPES);
         }
-        let Some(text) = crate::text::decode(bytes).filter(|text| !text.contains('\0')) else {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if is_malformed || text.contains('\0') {
             return refuse("is not UTF-8 text, StableHLO bytecode or an HLO proto", EXPORT);
-        };
+        }
         match text.trim_start() {
             "" => refuse("is empty", EXPORT),
             start if start.starts_with("HloModule") => {

@@ -77,8 +77,11 @@ impl Header {
         let mut json = crate::HostArray::<u8>::zeroed(json_length as usize)?;
         file.read_exact_at(&mut json, PREFIX as u64).map_err(unreadable)?;
         // This also checks that the tensors follow each other, and that each has the size of its shape.
-        let parsed: Metadata = serde_json::from_slice(&json)
-            .map_err(|cause| damaged(format!("has a header that cannot be read: {cause}")))?;
+        let parsed: Metadata = serde_json::from_slice(&json).map_err(|cause| {
+            unknown_type(&json, path).unwrap_or_else(|| {
+                damaged(format!("has a header that cannot be read: {cause}")).with_source(cause)
+            })
+        })?;
 
         let end = data_start.saturating_add(parsed.data_len());
         if file_length < end {
@@ -102,6 +105,29 @@ impl Entry {
         let (first, last) = info.data_offsets;
         Ok(Self { name, shape, range: data_start + first..data_start + last })
     }
+}
+
+/// Returns the error for a tensor whose type is newer than this library, if the header has one.
+fn unknown_type(json: &[u8], path: &Path) -> Option<Error> {
+    #[derive(serde::Deserialize)]
+    struct Typed {
+        dtype: Option<String>,
+    }
+    let mut tensors: BTreeMap<String, Typed> = serde_json::from_slice(json).ok()?;
+    tensors.remove("__metadata__");
+    tensors.into_iter().find_map(|(name, tensor)| {
+        let dtype = tensor.dtype?;
+        serde_json::from_value::<Dtype>(dtype.as_str().into()).err()?;
+        Some(
+            unsupported(format!("{dtype:.40?}"))
+                .context(format!("cannot use the tensor {name:?} of {}", path.display())),
+        )
+    })
+}
+
+fn unsupported(dtype: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("its type {dtype} is unknown"))
+        .advise("Convert it to another type, or use a newer release of this library.")
 }
 
 fn another_format(path: &Path, start: &[u8]) -> Error {
@@ -141,10 +167,11 @@ const TYPES: &[(Dtype, ElementType)] = &[
 ];
 
 fn element_type(dtype: Dtype) -> Result<ElementType> {
-    TYPES.iter().find(|(known, _)| *known == dtype).map(|(_, element_type)| *element_type).ok_or_else(|| {
-        Error::new(ErrorKind::Unsupported, format!("its type {dtype} is unknown"))
-            .advise("Convert it to another type, or use a newer release of this library.")
-    })
+    TYPES
+        .iter()
+        .find(|(known, _)| *known == dtype)
+        .map(|(_, element_type)| *element_type)
+        .ok_or_else(|| unsupported(dtype))
 }
 
 /// Returns the format's type for an array that can be written.

@@ -1,7 +1,7 @@
 //! Buffers, and each element type.
 
-use pjrt::__command::probing;
 use pjrt::ElementType;
+use pjrt::probing;
 
 use super::{CLIENT, Probe, probe};
 use crate::check::session::{Buffer, F32, INPUT, Session};

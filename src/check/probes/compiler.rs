@@ -1,7 +1,7 @@
 //! The faults of compilers that the library mends, each tried with every mend turned off.
 
-use pjrt::__command::Phase;
 use pjrt::CompileOptions;
+use pjrt::supervise::Phase;
 
 use super::{COMPILED, Probe, RUN, probe};
 use crate::check::cases::{CASES, Case};

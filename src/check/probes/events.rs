@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use pjrt::__command::Phase;
 use pjrt::Code;
+use pjrt::supervise::Phase;
 use pjrt_sys::*;
 
 use super::{CLIENT, INITIALIZED, Probe, probe};

@@ -2,7 +2,9 @@
 
 use std::sync::Barrier;
 
-use pjrt::__command::{Phase, child, probing};
+use pjrt::probing;
+use pjrt::supervise;
+use pjrt::supervise::Phase;
 use pjrt_sys::*;
 
 use super::{INITIALIZED, Probe, VERSION, probe};
@@ -30,7 +32,7 @@ fn concurrent(subject: &Subject<'_>) -> Probed {
     let api = subject.opened()?;
     let (initialize, start) = (api.slot::<PJRT_Plugin_Initialize_Args>()?, Barrier::new(THREADS));
     // Here and not in each thread, where the lock on the socket would put them in order.
-    child::fix_phase(Phase::Calling("PJRT_Plugin_Initialize from several threads"));
+    supervise::fix_phase(Phase::Calling("PJRT_Plugin_Initialize from several threads"));
     let race = || {
         leave_signal_stack();
         start.wait();

@@ -46,7 +46,7 @@ fn take<F: Function, T>(
     expect!(!bytes.is_empty(), "{} returned no bytes", F::NAME);
     let deleter = deleter.ok_or_else(|| Stop::Fail(format!("{} returned no deleter", F::NAME)))?;
     // SAFETY: the plugin gave the two together, and this is the only call.
-    unsafe { pjrt::__command::probing::catching(deleter, owner) }
+    unsafe { pjrt::probing::catching(deleter, owner) }
         .map_err(|exception| Stop::Fail(format!("the deleter of {} threw {exception}", F::NAME)))?;
     Ok(bytes)
 }

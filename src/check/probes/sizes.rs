@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use pjrt::__command::probing;
+use pjrt::probing;
 use pjrt_sys::*;
 
 use super::{CLIENT, EXECUTED, INITIALIZED, Probe, probe};

@@ -1,7 +1,8 @@
 //! The function table, before any of it is called.
 
-use pjrt::__command::{Phase, probing};
 use pjrt::ApiVersion;
+use pjrt::probing;
+use pjrt::supervise::Phase;
 use pjrt_sys::*;
 
 use super::{OPEN, Probe, VERSION, probe};

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use pjrt::__command::{Phase, child};
+use pjrt::supervise;
+use pjrt::supervise::Phase;
 use pjrt::{Client, ElementType, PluginSource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -96,7 +97,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource, seed: &str) -> Result<
     let has_promises = can_promise(&client);
     left_out.extend((!has_promises).then(|| "promises, which the plugin does not have".into()));
 
-    child::fix_phase(Phase::Other("running a mix of programs"));
+    supervise::fix_phase(Phase::Other("running a mix of programs"));
     let (mut random, runs) = (Rng::with_seed(seed.parse()?), AtomicU64::new(0));
     let (pledges, to_end) = mpsc::channel::<Pledge>();
     let (finished, outcomes) = mpsc::channel::<Result<()>>();
@@ -120,7 +121,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource, seed: &str) -> Result<
         while running > 0 {
             if let Ok(outcome) = outcomes.recv_timeout(REPORT_EVERY) {
                 running -= 1;
-                problems.extend(outcome.err().map(|error| format!("{error:#}")));
+                problems.extend(outcome.err().map(|error| crate::output::describe(&error)));
             }
             // Only real progress is reported, so that the parent notices a hang.
             if std::mem::replace(&mut reported, runs.load(Relaxed)) != reported {
@@ -129,7 +130,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource, seed: &str) -> Result<
         }
     });
 
-    child::fix_phase(Phase::DestroyingClient);
+    supervise::fix_phase(Phase::DestroyingClient);
     drop((programs, client));
     let began = Instant::now();
     while pjrt::stats().live_handles() > 0 && began.elapsed() < RELEASE_TIME {

@@ -212,7 +212,7 @@ fn random_calls_and_drops_across_threads_leave_no_handle() {
             end_a_hang();
             let (square, pool) = (squarer(&client()), std::sync::Arc::new(Mutex::new(Vec::new())));
             if seed % 2 == 0 {
-                square.client().__use_general_paths_only();
+                pjrt::test_util::use_general_paths_only(square.client());
             }
             let threads = [0, 1, 2, 3].map(|thread| {
                 let (square, pool) = (square.clone(), pool.clone());

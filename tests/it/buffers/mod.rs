@@ -29,7 +29,7 @@ fn both_paths() -> [Client; 2] {
 /// A client with the fast paths, and one without.
 fn both_paths_of(client: fn() -> Client) -> [Client; 2] {
     let general = client();
-    general.__use_general_paths_only();
+    pjrt::test_util::use_general_paths_only(&general);
     [client(), general]
 }
 

@@ -1,7 +1,7 @@
 //! What no real plugin does on demand.
 
 use pjrt::ErrorKind;
-use pjrt::ext::__layouts::{of_buffer, of_outputs, of_parameters};
+use pjrt::test_util::{buffer_layout, output_layouts, parameter_layouts};
 
 use super::*;
 use crate::support::{Fake, assert_error};
@@ -19,9 +19,9 @@ fn layouts(plugin: &Plugin) -> Result<()> {
     let client = plugin.client().build()?;
     let (shape, identity) = (floats(&[4]), client.compile(IDENTITY)?);
     let expected = [client.default_layout(&shape)?];
-    assert_eq!(of_buffer(&client.buffer(&[0_f32; 4], [4])?)?, expected[0]);
-    assert_eq!(of_parameters(&identity)?, expected);
-    assert_eq!(of_outputs(&identity)?, expected);
+    assert_eq!(buffer_layout(&client.buffer(&[0_f32; 4], [4])?)?, expected[0]);
+    assert_eq!(parameter_layouts(&identity)?, expected);
+    assert_eq!(output_layouts(&identity)?, expected);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Layouts and kinds of memory, on the real CPU plugin.
 
-use pjrt::ext::__layouts::{of_buffer, of_outputs, of_parameters};
+use pjrt::test_util::{buffer_layout, output_layouts, parameter_layouts};
 use pjrt::{ErrorKind, Layout, Port};
 
 use super::*;
@@ -57,26 +57,26 @@ fn the_extension_agrees_about_the_cpus_buffers_and_outputs() {
         for _ in 0..8 {
             scope.spawn(|| {
                 for compiled in [&executable, &loaded] {
-                    assert_eq!(of_outputs(compiled).unwrap(), in_signature(compiled.outputs()));
+                    assert_eq!(output_layouts(compiled).unwrap(), in_signature(compiled.outputs()));
                 }
                 for (buffer, text) in [(&rows, "{1,0}"), (&columns, "{0,1}")] {
-                    assert_eq!(of_buffer(buffer).unwrap().to_string(), text);
+                    assert_eq!(buffer_layout(buffer).unwrap().to_string(), text);
                     assert_eq!(buffer.layout().unwrap().to_string(), text);
                 }
             });
         }
     });
-    assert_error(of_parameters(&executable), ErrorKind::Unsupported, &["GetParameterLayouts"]);
+    assert_error(parameter_layouts(&executable), ErrorKind::Unsupported, &["GetParameterLayouts"]);
 }
 
 #[test]
 fn tokens_do_not_abort_the_cpu() {
     let client = client();
     let executable = client.compile(WITH_TOKEN).unwrap();
-    assert_error(of_outputs(&executable), ErrorKind::Unsupported, &["token"]);
+    assert_error(output_layouts(&executable), ErrorKind::Unsupported, &["token"]);
     let outputs = executable.run([client.upload([2, 3]).zeros(ElementType::S4).unwrap()]).unwrap();
-    assert_eq!(of_buffer(&outputs[0]).unwrap().to_string(), "{1,0:E(4)}");
-    assert_eq!(of_buffer(&outputs[1]).unwrap().to_string(), "{0}");
+    assert_eq!(buffer_layout(&outputs[0]).unwrap().to_string(), "{1,0:E(4)}");
+    assert_eq!(buffer_layout(&outputs[1]).unwrap().to_string(), "{0}");
 }
 
 #[test]

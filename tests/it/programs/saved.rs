@@ -115,7 +115,7 @@ fn format_1_stays_readable() {
         "plugin_build": written["target"]["plugin_build"],
         "api_version": "0.81",
         "devices": "1 × cpu",
-        "topology": pjrt::__command::hex(&Sha256::digest(r#"[[0,"cpu",null,null,null]]"#)),
+        "topology": base16ct::lower::encode_string(&Sha256::digest(r#"[[0,"cpu",null,null,null]]"#)),
         "cpu_features": [std::env::consts::ARCH],
     });
     let by_hand = seal(1, &json!({"target": target, "portable": false, "key": ""}), payload);

@@ -9,7 +9,7 @@ fn data_of(file: &[u8]) -> &[u8] {
     &file[10 + usize::from(u16::from_le_bytes([file[8], file[9]]))..]
 }
 
-fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
+pub fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\0", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 

@@ -1,6 +1,5 @@
 //! Files that `jax.export` saved. servers/jax_convert.rs has what needs Python.
 
-use npyz::WriterBuilder;
 use serde_json::json;
 
 use super::{DOUBLE, Desk};
@@ -14,12 +13,9 @@ fn desk_with(name: &str) -> (Desk, Case) {
     let (desk, case) = (Desk::new(DOUBLE), Case::named(&saved(), name));
     desk.write("f.jax", case.export().as_bytes());
     for (index, Array { shape, bytes, .. }) in case.inputs.iter().enumerate() {
-        let dims: Vec<u64> = shape.dims().iter().map(|dim| *dim as u64).collect();
-        let file = std::fs::File::create(desk.path(&format!("{index}.npy"))).unwrap();
-        let mut writer =
-            npyz::WriteOptions::new().default_dtype().shape(&dims).writer(file).begin_nd().unwrap();
-        writer.extend(bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes)).unwrap();
-        writer.finish().unwrap();
+        let dims: String = shape.dims().iter().map(|dim| format!("{dim},")).collect();
+        let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({dims})}}");
+        desk.write(&format!("{index}.npy"), super::arrays::with_header(&header, bytes));
     }
     (desk, case)
 }

@@ -37,7 +37,10 @@ impl Fake {
     pub fn source(&self) -> pjrt::PluginSource {
         // SAFETY: it is our own plugin, and nothing changes the copy.
         let source = unsafe { pjrt::PluginSource::from_path(&self.path) };
-        self.quirks.iter().fold(source, |source, quirk| source.__force_quirk(quirk))
+        // SAFETY: `write` has the fake plugin do what the workarounds rely on.
+        self.quirks
+            .iter()
+            .fold(source, |source, quirk| unsafe { pjrt::test_util::force_quirk(source, quirk) })
     }
 
     pub fn load(&self) -> pjrt::Result<pjrt::Plugin> {

@@ -22,7 +22,7 @@ pub fn with_stand_in(body: impl FnOnce()) {
         return body();
     }
     assert!(
-        pjrt::__command::tpu::chips().is_empty(),
+        pjrt::host::tpu_chips().is_empty(),
         "the stand-in would lock this machine's real TPUs: give `--skip stand_in::`"
     );
     install("cpu");

@@ -1,6 +1,6 @@
 //! Layouts and kinds of memory.
 
-use pjrt::ext::__layouts::{of_outputs, of_parameters};
+use pjrt::test_util::{output_layouts, parameter_layouts};
 use pjrt::{ElementType, ErrorKind, Shape};
 
 use super::*;
@@ -26,11 +26,11 @@ fn a_tpu_tiles_its_arrays() {
         }
 
         let compiled = topology.compile(BY_COLUMNS, &CompileOptions::new()).unwrap();
-        assert_eq!(of_parameters(&compiled).unwrap(), in_signature(compiled.parameters()));
-        assert_eq!(of_outputs(&compiled).unwrap(), in_signature(compiled.outputs()));
+        assert_eq!(parameter_layouts(&compiled).unwrap(), in_signature(compiled.parameters()));
+        assert_eq!(output_layouts(&compiled).unwrap(), in_signature(compiled.outputs()));
         assert_eq!(compiled.outputs()[0].layout().unwrap().to_string(), "{0,1:T(4,128)}");
         let compiled = topology.compile(WITH_TOKEN, &CompileOptions::new()).unwrap();
-        assert_eq!(format!("{:?}", of_outputs(&compiled).unwrap()), "[{1,0:T(8,128)(8,1)E(4)}, {0}]");
+        assert_eq!(format!("{:?}", output_layouts(&compiled).unwrap()), "[{1,0:T(8,128)(8,1)E(4)}, {0}]");
     });
 }
 
@@ -75,7 +75,7 @@ fn each_libtpu_gives_what_it_has() {
             if age < 2 {
                 // Their Layouts extension ends before these.
                 let compiled = topology.compile(IDENTITY, &CompileOptions::new()).unwrap();
-                assert_error(of_outputs(&compiled), ErrorKind::Unsupported, &["GetOutputLayouts"]);
+                assert_error(output_layouts(&compiled), ErrorKind::Unsupported, &["GetOutputLayouts"]);
                 assert_error(
                     topology.default_layout(&floats(&[2])),
                     ErrorKind::Unsupported,

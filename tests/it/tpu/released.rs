@@ -21,6 +21,6 @@ fn a_topology_and_a_compilation_of_format_1() {
         assert_eq!(topology.devices().len(), 4);
         // SAFETY: as above.
         let compilation = unsafe { topology.resume_compilation(&saved("compilation-1")) }.unwrap();
-        assert!(pjrt::__command::is_saved(&compilation.finish().unwrap()));
+        assert!(pjrt::Compiled::is_serialized(&compilation.finish().unwrap()));
     });
 }

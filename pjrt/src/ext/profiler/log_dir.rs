@@ -1,11 +1,11 @@
 //! Where XProf looks for profiles: `LOGDIR/plugins/profile/RUN/HOST.xplane.pb`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::digest::random_hex;
 use crate::{Error, Result};
 
 /// With its extension, a name still fits the 255 bytes that file systems allow.
@@ -30,14 +30,15 @@ impl Destination {
     pub fn write(&self, bytes: &[u8], started: SystemTime) -> Result<PathBuf> {
         let folder =
             self.make_run(started).map_err(|cause| Error::io("create a run in", &self.runs, cause))?;
-        let (path, partial) = (
-            folder.join(format!("{}.xplane.pb", self.host)),
-            folder.join(format!(".{}.partial", random_hex())),
-        );
-        let write = |mut file: File| file.write_all(bytes).and_then(|()| file.sync_all());
-        let written = File::create_new(&partial).and_then(write).and_then(|()| fs::rename(&partial, &path));
-        if let Err(cause) = written {
-            let _ = fs::remove_file(&partial);
+        let path = folder.join(format!("{}.xplane.pb", self.host));
+        let write = || -> io::Result<File> {
+            let mut file =
+                tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&folder)?;
+            file.write_all(bytes)?;
+            file.as_file().sync_all()?;
+            Ok(file.persist(&path)?)
+        };
+        if let Err(cause) = write() {
             // A run with a name may be about to get another host's file.
             if self.run.is_none() {
                 let _ = fs::remove_dir(&folder);

@@ -9,9 +9,11 @@ use std::fmt;
 
 use crate::{Error, ErrorKind};
 
-/// A C++ exception that has been caught and destroyed.
+/// A C++ exception that has been caught and destroyed. It displays its text.
+#[derive(Debug)]
 pub struct Exception(Box<Thrown>);
 
+#[derive(Debug)]
 struct Thrown {
     /// What `what()` gave, or for a thrown string, the string.
     text: Option<String>,

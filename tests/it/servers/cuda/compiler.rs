@@ -147,5 +147,5 @@ fn the_command_compiles_for_a_cluster_that_is_not_here() {
     let report = run(with_compiler(&mut compile)).exits(0).json();
     assert_eq!(report["parameters"][0]["device_shape"], serde_json::json!([2, 3]));
     assert_eq!(report["memory"]["argument_bytes"], 4 * (6 + 24));
-    assert!(pjrt::__command::is_saved(&std::fs::read(folder.path().join("p.exe")).unwrap()));
+    assert!(pjrt::Compiled::is_serialized(&std::fs::read(folder.path().join("p.exe")).unwrap()));
 }

@@ -1,16 +1,22 @@
-//! The pieces of this library that `pjrt check` needs apart, to call a plugin without the rest.
+//! The parts of the library that a conformance test needs, to call a plugin directly and see its own behaviour.
+//!
+//! A [`Plugin`] checks arguments and works around faults, which hides what such a test looks for. With these
+//! functions and [`sys`](crate::sys), the test makes the calls itself, as `pjrt check` does. Do that in a
+//! [child process](crate::supervise).
 
 use pjrt_sys::{PJRT_Api, PJRT_Buffer_Type, PJRT_Extension_Type, PJRT_NamedValue};
 
-use super::{Plugin, PluginSource, load};
 use crate::backend::Hardware;
+pub use crate::backend::sizes::older_size;
+use crate::plugin::load;
 use crate::process::signals::HostSignals;
-pub use crate::raw::exception::catching;
+pub use crate::raw::exception::{Exception, catching};
 use crate::raw::{Extension, extension, named, read};
-use crate::{ApiVersion, Code, ElementType, Error, Options, Result};
+use crate::{ApiVersion, Code, ElementType, Error, Options, Plugin, PluginSource, Result};
 
-/// Does all that loading does up to `GetPjrtApi`, whose result it gives unchecked: the file is
-/// inspected, and the environment checked and made ready for libtpu.
+/// Opens a plugin's library and returns the result of its `GetPjrtApi`, unchecked and uninitialised.
+///
+/// As in loading, the file is inspected first, and the environment is checked and made ready for libtpu.
 pub fn open(source: &PluginSource) -> Result<*const PJRT_Api> {
     source.setup.as_ref().map_err(Error::clone)?;
     // SAFETY: a source comes from the search, or from a caller who vouched for it.
@@ -24,7 +30,7 @@ pub fn keeping_signal_handlers<T>(table: &PJRT_Api, work: impl FnOnce() -> T) ->
     work()
 }
 
-/// A copy in which the slots that the plugin lacks are null.
+/// Returns a copy of a function table, in which the slots that the plugin lacks are null.
 ///
 /// # Safety
 ///
@@ -34,7 +40,7 @@ pub unsafe fn copy_table(start: *const PJRT_Api) -> PJRT_Api {
     unsafe { extension::copy_table(start) }
 }
 
-/// An array that a plugin returned, or what is wrong with it.
+/// Returns an array that a plugin gave as a slice, or says what is wrong with it.
 ///
 /// # Safety
 ///
@@ -49,22 +55,22 @@ pub fn check_version(version: ApiVersion) -> Result<()> {
     version.check()
 }
 
-/// Fails for a type that is newer than the plugin.
+/// Returns the C value of an element type, and fails for one that is newer than the plugin.
 pub fn buffer_type(element_type: ElementType, plugin: ApiVersion) -> Result<PJRT_Buffer_Type> {
     element_type.to_pjrt(plugin)
 }
 
-/// The result points into `options`.
+/// Returns options as the C API takes them. The result points into `options`.
 pub fn named_values(options: &Options) -> Vec<PJRT_NamedValue> {
     named::encode(options)
 }
 
-/// The code with this number, which need not be a known one.
+/// Returns the status code with this number, which need not be a known one.
 pub fn code(number: u32) -> Code {
     Code(number)
 }
 
-/// As in [`Plugin::extensions`].
+/// Returns the name that [`Plugin::extensions`] gives an extension of this type.
 pub fn extension_name(kind: PJRT_Extension_Type) -> String {
     Extension { kind, start: std::ptr::null() }.name()
 }
