@@ -1,33 +1,12 @@
 //! Counts what a job's start-up asks of etcd and Redis. `docs/scaling.md` has the figures.
 
-#[path = "startup/etcd_metrics.rs"]
-mod etcd_metrics;
-
-// The tests' own harnesses, of which this needs only a part.
-#[allow(unused)]
-#[path = "../tests/it/servers"]
-mod servers {
-    pub mod etcd;
-    mod harness;
-    pub mod redis {
-        pub mod server;
-    }
-    pub mod startup;
-}
-#[allow(unused)]
-#[path = "../tests/it/stores/mod.rs"]
-mod stores;
-#[allow(unused)]
-#[path = "../tests/it/support/mod.rs"]
-mod support;
-
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use servers::etcd::Etcd;
-use servers::redis::server::Redis;
-use servers::startup::{Metered, measure, requests_while_waiting};
+use library_tests::servers::etcd::Etcd;
+use library_tests::servers::redis::server::Redis;
+use library_tests::servers::startup::{Metered, measure, requests_while_waiting};
 
 const NODES: [usize; 3] = [16, 64, 256];
 const IDLE: Duration = Duration::from_secs(20);

@@ -14,8 +14,8 @@ use serde_json::Value as Json;
 use crate::{cargo, forget_libraries, run, scratch, workspace};
 
 const RELEASE: &str = "adfb730";
-/// The name of each package, and of its library.
-const LIBRARIES: [(&str, &str); 2] = [("pjrt-safe", "pjrt"), ("pjrt-safe-sys", "pjrt_sys")];
+/// The name of each package, and of its library. `pjrt_sys` is not among them, since it follows the header.
+const LIBRARIES: [(&str, &str); 1] = [("pjrt-safe", "pjrt")];
 const READER: (&str, &str) = ("pjrt-stablehlo", "pjrt_stablehlo");
 
 /// Returns a folder with the last release's files.

@@ -10,7 +10,7 @@ use super::pins::Release;
 use super::wheel::sha256_of;
 use super::{Progress, failure};
 use crate::plugin::{entries, file_name, home};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Reads a folder's name as a package and a version, spelt as a requirement has them.
 pub(super) fn package_and_version(folder: &str) -> Option<(String, String)> {
@@ -43,7 +43,14 @@ pub(super) fn verify(unpacked: &Path, report: &mut dyn FnMut(Progress)) -> Resul
         std::io::ErrorKind::NotFound => damaged(&format!("{:?} is missing", file_name(path))),
         _ => Error::io("read", path, cause),
     };
-    let record = folder_in(unpacked).unwrap_or_else(|| unpacked.into()).join("RECORD");
+    let name = file_name(unpacked);
+    let record = folder_in(unpacked).map(|folder| folder.join("RECORD")).ok_or_else(|| {
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("{} has no .dist-info folder to verify it by", unpacked.display()),
+        )
+        .advise(format!("Run `pjrt uninstall {name}`, and install it again."))
+    })?;
     let record = fs::read(&record).map_err(|cause| unreadable(&record, cause))?;
     let record = String::from_utf8_lossy(&record);
     // Each line is `PATH,sha256=DIGEST,SIZE`, and a path with a comma is in quotes.

@@ -1,4 +1,4 @@
-//! DLPack on the CPU plugin, as C functions for `tests/it/servers/dlpack_peer.py`.
+//! DLPack on the CPU plugin, as C functions for `tests/library/servers/dlpack_peer.py`.
 //!
 //! A handle is a boxed `Arc<Buffer>`. A function that fails returns null, and `last_error` says why.
 

@@ -1,4 +1,4 @@
-//! What a test in the same process can ask of the plugin. `tests/it/support/fake.rs` wraps these.
+//! What a test in the same process can ask of the plugin. `tests/library/support/fake.rs` wraps these.
 
 use std::ffi::{CStr, c_char, c_void};
 

@@ -1,0 +1,4 @@
+//! The plugins' extensions.
+
+pub mod compiler;
+pub mod hardware;

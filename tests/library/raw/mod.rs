@@ -1,0 +1,5 @@
+//! The path of a call into a plugin.
+
+pub mod fake_rules;
+pub mod sweep;
+pub mod table;
