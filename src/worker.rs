@@ -9,10 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use pjrt::PluginSource;
-use pjrt::supervise;
-use pjrt::supervise::Role;
-use pjrt::supervise::SentSource;
-use pjrt::supervise::{Child, ChildMessage};
+use pjrt::supervise::{self, Parent, Phase, Report};
 use pjrt::trial::{Crash, Ending, StackFrame};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -24,20 +21,14 @@ use crate::{output, warnings};
 const LAST_CHANCE: Duration = Duration::from_secs(3);
 
 static SPOOL: OnceLock<File> = OnceLock::new();
+static PARENT: OnceLock<Parent> = OnceLock::new();
 
-struct Work;
-
-impl Role for Work {
-    const NAME: &str = "work";
-    type Request = Request;
-    type Message = Message;
-    /// The command's report, or its error.
-    type Reply = Result<Json, String>;
-}
+/// The command's report, or its error.
+type Reply = Result<Json, String>;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Request {
-    sources: Vec<SentSource>,
+    sources: Vec<String>,
     /// The descriptor of the file for results.
     spool: Option<i32>,
     task: String,
@@ -54,7 +45,12 @@ pub enum Message {
 
 /// In a child, tells the parent.
 pub fn send(message: &Message) {
-    supervise::send::<Work>(message);
+    PARENT.get().inspect(|parent| parent.send(&json!(message).to_string()));
+}
+
+/// In a child, begins a phase that the library's own do not replace.
+pub fn fix_phase(phase: Phase<'_>) {
+    PARENT.get().inspect(|parent| parent.fix_phase(phase));
 }
 
 pub enum Failure {
@@ -157,20 +153,31 @@ fn supervise(
     mut request: Request,
     mut on_message: impl FnMut(Message),
 ) -> Result<Json, Failure> {
-    request.sources = sources.iter().map(SentSource::from).collect();
-    let child = Child::<Work>::spawn(|command| _ = command.args(std::env::args_os().skip(1)))?;
-    let ended = child.run(&request, patience(global) + wait.unwrap_or_default(), &mut |news| match news {
-        ChildMessage::Message(Message::Warning(warning)) => warnings::show(&warning),
-        ChildMessage::Message(message) => on_message(message),
-        ChildMessage::Log(line) => log(global, line),
-        _ => {}
-    })?;
-    ended.map_err(Failure::Crash)?.map_err(Failure::Error)
+    request.sources = sources.iter().map(supervise::encode_source).collect();
+    let (arguments, request): (Vec<_>, _) =
+        (std::env::args_os().skip(1).collect(), json!(request).to_string());
+    let reply =
+        supervise::run(&arguments, &request, patience(global) + wait.unwrap_or_default(), |report| {
+            match report {
+                Report::Message(text) => match serde_json::from_str(text) {
+                    Ok(Message::Warning(warning)) => warnings::show(&warning),
+                    message => message.into_iter().for_each(&mut on_message),
+                },
+                Report::Log(line) => log(global, line),
+                _ => {}
+            }
+        })?;
+    let reply = serde_json::from_str::<Reply>(&reply.map_err(Failure::Crash)?);
+    reply
+        .unwrap_or_else(|cause| Err(format!("cannot read the child's reply: {cause}")))
+        .map_err(Failure::Error)
 }
 
 /// In a child of [`run`], does the work and ends the process.
 pub fn hook(work: fn(&Cli, &[PluginSource], &str) -> Result<Json>) {
-    let Some(request) = supervise::begin::<Work>() else { return };
+    let Some((parent, request)) = supervise::begin() else { return };
+    PARENT.get_or_init(|| parent);
+    let request: Request = serde_json::from_str(&request).unwrap_or_else(|cause| finish(Err(cause.into())));
     warnings::forward();
     // The marker stands where the program's name would.
     let cli = Cli::parse_from(std::env::args_os().skip(1));
@@ -179,8 +186,13 @@ pub fn hook(work: fn(&Cli, &[PluginSource], &str) -> Result<Json>) {
         SPOOL.get_or_init(|| unsafe { File::from_raw_fd(descriptor) });
     }
     // SAFETY: `run` made the request from sources.
-    let sources = request.sources.into_iter().map(|source| unsafe { source.into_source() });
-    finish(work(&cli, &sources.collect::<Vec<_>>(), &request.task))
+    let sources = request.sources.iter().map(|source| unsafe { supervise::decode_source(source) });
+    finish(
+        sources
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(Into::into)
+            .and_then(|sources| work(&cli, &sources, &request.task)),
+    )
 }
 
 /// In a child of [`run_with_spool`], that file.
@@ -196,5 +208,6 @@ pub fn finish(outcome: Result<Json>) -> ! {
     {
         eprintln!("{}", error.full_message());
     }
-    supervise::finish::<Work>(&outcome.map_err(|error| output::describe(&error)))
+    let reply: Reply = outcome.map_err(|error| output::describe(&error));
+    PARENT.get().expect("only a child has work to finish").finish(&json!(reply).to_string())
 }

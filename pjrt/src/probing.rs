@@ -24,10 +24,14 @@ pub fn open(source: &PluginSource) -> Result<*const PJRT_Api> {
 }
 
 /// Runs `work`, which initialises the plugin of this table, and takes back the signals that it took over.
-pub fn keeping_signal_handlers<T>(table: &PJRT_Api, work: impl FnOnce() -> T) -> T {
-    let mut signals = HostSignals::save();
-    signals.follow(table.PJRT_Client_Create.map_or(std::ptr::null(), |function| function as _));
-    work()
+///
+/// Meanwhile, other threads that load a plugin wait, so `work` must not wait for one of those.
+pub fn keeping_signal_handlers<T>(table: &PJRT_Api, work: impl FnOnce() -> T) -> Result<T> {
+    load::reading_environment(|| {
+        let mut signals = HostSignals::save();
+        signals.follow(table.PJRT_Client_Create.map_or(std::ptr::null(), |function| function as _));
+        Ok(work())
+    })
 }
 
 /// Returns a copy of a function table, in which the slots that the plugin lacks are null.

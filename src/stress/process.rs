@@ -5,7 +5,6 @@ use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use pjrt::supervise;
 use pjrt::supervise::Phase;
 use pjrt::{ClientBuilder, ErrorKind, Job, Plugin, PluginSource};
 use serde::{Deserialize, Serialize};
@@ -105,7 +104,7 @@ impl Race<'_> {
     }
 
     fn run_stage(&self, phase: &str, finished: &mpsc::Receiver<()>) {
-        supervise::fix_phase(Phase::Other(phase));
+        crate::worker::fix_phase(Phase::Other(phase));
         self.stage.wait();
         let (mut running, mut reported) = (self.arguments.threads, 0);
         while running > 0 {

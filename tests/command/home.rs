@@ -128,6 +128,26 @@ fn an_unreadable_home_is_not_an_empty_one() {
 }
 
 #[test]
+fn a_forbidden_library_is_not_a_damaged_one() {
+    let machine = Machine::new();
+    let folder = format!("home/plugins/{}/cpu@0.0.1", std::env::consts::ARCH);
+    fs::remove_file(machine.path(&folder)).unwrap();
+    fs::create_dir_all(machine.path(&format!("{folder}/inner"))).unwrap();
+    fs::write(machine.path(&format!("{folder}/manifest.json")), r#"{"format": 1, "library": "inner/a.so"}"#)
+        .unwrap();
+    machine.chmod(&[&format!("{folder}/inner")], 0);
+    assert_contains(run(&mut machine.pjrt(&["devices"])).exits(1).stderr, &["a.so: Permission denied"]);
+    machine.chmod(&[&format!("{folder}/inner")], 0o700);
+}
+
+#[test]
+fn a_caches_name_is_one_word() {
+    for name in ["/etc", "../x", "..", ""] {
+        assert_error(pjrt::cache_folder(name), ErrorKind::InvalidArgument, &["name of a cache"]);
+    }
+}
+
+#[test]
 fn a_lack_of_descriptors_is_named() {
     in_child(&["cpu"], || {
         PluginSource::find("cpu").unwrap();

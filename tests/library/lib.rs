@@ -24,6 +24,7 @@ pub mod process;
 pub mod program;
 pub mod raw;
 pub mod safetensors;
+pub mod supervise;
 pub mod task;
 
 // What crosses modules, or needs more than the CPU plugin.

@@ -343,6 +343,8 @@ fn a_header_that_is_wrong_is_refused() {
     file("F32", "1", "4,8", 8).is_refused(ErrorKind::Damaged, "invalid offset");
     file("F32", "-1", "0,4", 4).is_refused(ErrorKind::Damaged, "cannot be read");
     file("F128", "1", "0,16", 16).is_refused(ErrorKind::Unsupported, "its type \"F128\" is unknown");
+    let with_null = r#"{"__metadata__":null,"x":{"dtype":"F128","shape":[1],"data_offsets":[0,16]}}"#;
+    Saved::raw(with_null, 8, &[0; 16]).is_refused(ErrorKind::Unsupported, "F128");
     file("F4", "3", "0,2", 2).is_refused(ErrorKind::Damaged, "byte boundary");
     file("U8", "4294967296,4294967296", "0,0", 0).is_refused(ErrorKind::Damaged, "overflow");
     file("U8", "1099511627776", "0,1099511627776", 0).is_refused(ErrorKind::Damaged, "truncated");

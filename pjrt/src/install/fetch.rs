@@ -11,6 +11,7 @@ use super::pins::Release;
 use super::tool::{self, Tool};
 use super::{Progress, failure, record};
 use crate::plugin::entries;
+use crate::plugin::load::reading_environment;
 use crate::{Error, Result};
 
 /// The minor version of the newest glibc that a wheel may be tagged with.
@@ -60,7 +61,7 @@ pub(super) fn fetch(
         if !ran.is_known_to_have_failed {
             if let Some(wheel) = entries(&wheels).pop() {
                 return Ok(Fetched::Wheel(wheel));
-            } else if record::folder_in(destination).is_some() {
+            } else if record::folder_in(destination)?.is_some() {
                 return record::verify(destination, &mut *report).map(|()| Fetched::Unpacked);
             }
         }
@@ -105,10 +106,14 @@ fn ask_uv(
     let requirements = scratch.join(REQUIREMENTS);
     uv.args(["-r", "-"])
         .stdin(File::open(&requirements).map_err(|cause| Error::io("read", &requirements, cause))?);
-    uv.env("UV_PYTHON_DOWNLOADS", "never");
-    for name in
-        ["UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY"]
+    uv.arg("--project").arg(scratch).env("UV_PYTHON_DOWNLOADS", "never");
+    // Any Python serves. Only the full path of one is more than a demand that may not be met.
+    if reading_environment(|| Ok(std::env::var_os("UV_PYTHON")))?
+        .is_some_and(|python| Path::new(&python).is_relative())
     {
+        uv.env_remove("UV_PYTHON");
+    }
+    for name in ["UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_MANAGED_PYTHON"] {
         uv.env_remove(name);
     }
     Ok(())

@@ -32,6 +32,10 @@ impl LibraryInstaller {
     ) -> Result<Self> {
         // Both become part of a path.
         Spec::parse(&format!("{name}@{version}"))?;
+        if !home::stays_inside(Path::new(library)) {
+            return Err(Error::invalid(format!("{library:?} is not a path inside a wheel"))
+                .advise("Give it as `unzip -l` shows it."));
+        }
         let package = Package { plugin: name, name: package, library };
         Ok(Self {
             release: Release { package, version: version.into(), sha256: Some(sha256) },
@@ -79,7 +83,9 @@ impl LibraryInstaller {
     /// Installs the library as [`install`](Self::install) does, calling `report` many times a second.
     pub fn install_with_progress(&self, mut report: impl FnMut(Progress)) -> Result<PathBuf> {
         let wheel = self.wheel.as_deref().map(Wheel::open).transpose()?;
-        install(&self.release, wheel, &self.folder()?, self.repairs, whole, |_| Ok(()), &mut report)
+        let exists =
+            |library: &Path| library.metadata().map(drop).map_err(|cause| Error::io("find", library, cause));
+        install(&self.release, wheel, &self.folder()?, self.repairs, whole, exists, &mut report)
             .map(|(path, _)| path)
     }
 

@@ -24,7 +24,7 @@ pub use library::LibraryInstaller;
 use pins::{PACKAGES, Package, Release};
 use wheel::Wheel;
 
-use crate::error::{none_if, optional};
+use crate::error::none_if;
 use crate::plugin::names::Spec;
 use crate::plugin::{file_name, home, inspect, try_entries};
 use crate::{Error, ErrorKind, PluginSource, Result};
@@ -206,10 +206,7 @@ fn install<T>(
     report: &mut dyn FnMut(Progress),
 ) -> Result<(T, bool)> {
     let present = || match whole(folder)? {
-        Some(found) if repairs => {
-            // What cannot be verified is not known to be damaged.
-            Ok(none_if(ErrorKind::BadLibrary, || optional(|| verify(folder)))?.map(|_| found))
-        }
+        Some(found) if repairs => Ok(none_if(ErrorKind::BadLibrary, || verify(folder))?.map(|_| found)),
         other => Ok::<_, Error>(other),
     };
     // Before the lock too, so that a read-only home works.

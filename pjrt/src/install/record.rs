@@ -9,8 +9,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use super::pins::Release;
 use super::wheel::sha256_of;
 use super::{Progress, failure};
-use crate::plugin::{entries, file_name, home};
-use crate::{Error, ErrorKind, Result};
+use crate::plugin::{file_name, home, try_entries};
+use crate::{Error, Result};
 
 /// Reads a folder's name as a package and a version, spelt as a requirement has them.
 pub(super) fn package_and_version(folder: &str) -> Option<(String, String)> {
@@ -18,14 +18,14 @@ pub(super) fn package_and_version(folder: &str) -> Option<(String, String)> {
     Some((name.to_lowercase().replace(['_', '.'], "-"), version.to_lowercase()))
 }
 
-pub(super) fn folder_in(unpacked: &Path) -> Option<PathBuf> {
-    entries(unpacked).into_iter().find(|folder| package_and_version(&file_name(folder)).is_some())
+pub(super) fn folder_in(unpacked: &Path) -> Result<Option<PathBuf>> {
+    Ok(try_entries(unpacked)?.into_iter().find(|folder| package_and_version(&file_name(folder)).is_some()))
 }
 
 /// Fails unless the wheel is the one that was asked for. An index, or a tool's settings, can substitute another.
 pub(super) fn check_identity(unpacked: &Path, release: &Release) -> Result<()> {
     let wanted = (release.package.name.to_lowercase().replace(['_', '.'], "-"), release.version.clone());
-    let found = match folder_in(unpacked).and_then(|folder| package_and_version(&file_name(&folder))) {
+    let found = match folder_in(unpacked)?.and_then(|folder| package_and_version(&file_name(&folder))) {
         Some(found) if found == wanted => return Ok(()),
         Some((name, version)) => format!("is {name:?} of version {version:?}"),
         None => "does not say what it is".into(),
@@ -43,14 +43,8 @@ pub(super) fn verify(unpacked: &Path, report: &mut dyn FnMut(Progress)) -> Resul
         std::io::ErrorKind::NotFound => damaged(&format!("{:?} is missing", file_name(path))),
         _ => Error::io("read", path, cause),
     };
-    let name = file_name(unpacked);
-    let record = folder_in(unpacked).map(|folder| folder.join("RECORD")).ok_or_else(|| {
-        Error::new(
-            ErrorKind::Unsupported,
-            format!("{} has no .dist-info folder to verify it by", unpacked.display()),
-        )
-        .advise(format!("Run `pjrt uninstall {name}`, and install it again."))
-    })?;
+    let record =
+        folder_in(unpacked)?.ok_or_else(|| damaged("its .dist-info folder is missing"))?.join("RECORD");
     let record = fs::read(&record).map_err(|cause| unreadable(&record, cause))?;
     let record = String::from_utf8_lossy(&record);
     // Each line is `PATH,sha256=DIGEST,SIZE`, and a path with a comma is in quotes.

@@ -68,11 +68,11 @@ impl Tool {
 
     pub fn command(&self, scratch: &Path) -> Command {
         let mut command = Command::new(&self.program);
-        // `python -m` would import from the working directory, and uv would obey the project there.
-        if self.is_uv || !self.prefix.is_empty() {
+        // `python -m` would import from the working directory.
+        if !self.prefix.is_empty() {
             command.current_dir(scratch);
         }
-        command.args(self.prefix).stdin(Stdio::null());
+        command.args(self.prefix).env_remove("PIP_PYTHON").stdin(Stdio::null());
         command
     }
 }

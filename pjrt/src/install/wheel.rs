@@ -2,14 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use zip::ZipArchive;
 
 use super::pins::{Package, Release};
 use super::{Progress, failure, record};
-use crate::plugin::names;
+use crate::plugin::{home, names};
 use crate::{Error, Result};
 
 /// The largest real one has 12 files and 520 MB.
@@ -105,7 +105,7 @@ impl Wheel {
             let entry = archive.by_index(index).map_err(|cause| damaged(cause.into()))?;
             let name = entry.name().map_err(|cause| damaged(cause.into()))?.into_owned();
             // With no links and only plain names, nothing can land outside the folder.
-            let plain = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+            let plain = home::stays_inside(Path::new(&name));
             if !plain || name.is_empty() || name.contains(['\\', '\0']) || entry.is_symlink() {
                 return Err(
                     self.refuse(format!("has the entry {name:?}, which could lead outside its folder"))

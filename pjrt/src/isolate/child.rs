@@ -1,11 +1,9 @@
 //! The child's side of supervision.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::panic::Location;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::OnceCell;
@@ -14,34 +12,24 @@ use serde::Serialize;
 
 use super::crash::Suspect;
 use super::{Frame, Role, VERSION, marker};
-use crate::process::library::is_in_program;
 use crate::progress::{self, Phase};
 
 static PARENT: OnceCell<Mutex<UnixStream>> = OnceCell::new();
-/// The roles that this program has been seen to serve.
-static HOOKED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
 static PHASE_FIXED: AtomicBool = AtomicBool::new(false);
 
 /// Returns the parent's request, if this process was started in the role `R`.
-///
-/// The child then has no standard input, and dies with its parent. It must end with [`finish`].
-#[track_caller]
 pub fn begin<R: Role>() -> Option<R::Request> {
-    // The location is a constant in the caller's own file. A program that loaded a shared library would not make the call again.
-    if is_in_program(std::ptr::from_ref(Location::caller()).cast()) {
-        HOOKED.lock().insert(R::NAME);
-    }
     requests::<R>().map(|mut next| next().0)
 }
 
-pub(super) fn is_hooked<R: Role>() -> bool {
-    HOOKED.lock().contains(R::NAME)
+pub fn has_marker<R: Role>() -> bool {
+    std::env::args_os().nth(1).is_some_and(|first| first == *marker::<R>())
 }
 
 /// If this process was started in the role `R`, returns a function that waits for the next request and its
 /// attachments. That ends the process once the parent has hung up.
 pub(super) fn requests<R: Role>() -> Option<impl FnMut() -> (R::Request, Vec<Vec<u8>>)> {
-    if std::env::args_os().nth(1)? != *marker::<R>() {
+    if !has_marker::<R>() {
         return None;
     }
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned().ok()?);
@@ -102,7 +90,7 @@ fn write_phase(phase: Phase<'_>) {
     write::<(), ()>(&Frame::Phase(phase.to_string(), Suspect::of(phase)), &[]);
 }
 
-/// Sends the parent a message. Like a phase, it shows that the child is not hanging.
+/// Sends a message. Like a phase, it shows that the child is not hanging.
 pub fn send<R: Role>(message: &R::Message) {
     write::<_, ()>(&Frame::Message(message), &[]);
 }

@@ -1,6 +1,6 @@
 //! Runs this program again, or a helper, as a child process, and turns the child's death into a value.
 //!
-//! Trials, isolated compilation and the `pjrt` command all use it. The child's standard input is a socket, which
+//! Trials, isolated compilation and `supervise` all use it. The child's standard input is a socket, which
 //! carries a line of JSON for each [`Frame`]. Its standard output and error are left to the plugin.
 
 pub(crate) mod child;
@@ -27,9 +27,10 @@ pub use stack::StackFrame;
 /// What a parent and a helper must agree on. Raise the last number with any change to what passes between them.
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
 
-/// One kind of child process, and the types that pass between it and its parent as JSON.
+/// One kind of child, and what passes between it and its parent. Both have the same `VERSION`, so the types are
+/// free to change with it.
 pub trait Role {
-    /// The word that tells this kind from the others, in the child's first argument. The library's own are `trial` and `compiler`.
+    /// Tells it from the other kinds in its first argument.
     const NAME: &str;
     /// What the parent asks.
     type Request: Serialize + DeserializeOwned;

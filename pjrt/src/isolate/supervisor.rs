@@ -29,9 +29,8 @@ const TIME_TO_GREET: Duration = Duration::from_secs(20);
 const MAX_LOG_LINE: usize = 4096;
 
 /// A message from a child that is still running.
-#[non_exhaustive]
 pub enum ChildMessage<'a, R: Role> {
-    /// What it gave to [`send`](crate::supervise::send).
+    /// From [`send`](super::child::send).
     Message(R::Message),
     /// A line of its standard output or error.
     Log(&'a str),
@@ -57,12 +56,6 @@ pub struct Child<R> {
     role: PhantomData<fn(R)>,
 }
 
-impl<R: Role> std::fmt::Debug for Child<R> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Child").field("role", &R::NAME).finish_non_exhaustive()
-    }
-}
-
 fn failed(cause: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot run a child process: {cause}"))
         .advise("Check the limits on processes, memory and open files: `ulimit -a`.")
@@ -70,18 +63,6 @@ fn failed(cause: io::Error) -> Error {
 }
 
 impl<R: Role> Child<R> {
-    /// Starts this same program as the child. `configure` may add arguments and variables.
-    ///
-    /// Unless the program's `main` starts with [`begin`](crate::supervise::begin), that would run it again from the top,
-    /// so this then fails with [`ErrorKind::InvalidArgument`].
-    pub fn spawn(configure: impl FnOnce(&mut Command)) -> Result<Self> {
-        if !super::child::is_hooked::<R>() {
-            return Err(Error::invalid(format!("this program does not serve the role {:?}", R::NAME))
-                .advise("Call pjrt::supervise::begin for it first in main."));
-        }
-        Self::spawn_helper(&HelperProgram::This, configure)
-    }
-
     /// Starts the child. Another program is asked for its version, and gets nothing else unless that is ours.
     pub(crate) fn spawn_helper(
         program: &HelperProgram,
@@ -134,9 +115,7 @@ impl<R: Role> Child<R> {
         Err(Error::new(ErrorKind::Incompatible, format!("the helper {file:?} {problem}")).advise(remedy()))
     }
 
-    /// Makes one request, and blocks until the child has replied or crashed.
-    ///
-    /// The child is killed if it sends no message and begins no phase for `patience`. The outer error means that it could not be watched.
+    /// Makes one request, and waits for the child to end. It is killed if it sends nothing for `patience`.
     pub fn run(
         mut self,
         request: &R::Request,

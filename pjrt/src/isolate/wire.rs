@@ -104,7 +104,7 @@ enum Origin {
     SitePackages,
 }
 
-/// A [`PluginSource`] with its settings, in a form that a request can carry, so that the child does not search again.
+/// A plugin's source with its settings, so that the child does not search again.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     name: String,

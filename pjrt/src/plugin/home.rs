@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value as Json;
 
-use super::names::{Spec, version_key};
+use super::names::{Spec, is_word, version_key};
 use super::{Origin, PluginSource, config, file_name};
 use crate::{Error, ErrorKind, Result};
 
@@ -34,6 +34,10 @@ pub fn home_folder() -> Result<PathBuf> {
 /// That is in the [home folder](home_folder), unless the home is read-only or the cache there is another user's. Then
 /// it is in `pjrt` in the user's cache directory.
 pub fn cache_folder(name: &str) -> Result<PathBuf> {
+    if !is_word(name) {
+        return Err(Error::invalid(format!("{name:.200?} cannot be the name of a cache"))
+            .advise("Give one word, such as `kernels`."));
+    }
     super::load::reading_environment(|| {
         let in_home = folder()?.join(name);
         // SAFETY: it has no preconditions.
@@ -102,6 +106,11 @@ pub(crate) fn source_in(folder: &Path) -> Option<PluginSource> {
     })
 }
 
+/// Returns whether a path leads only downwards from a folder.
+pub(crate) fn stays_inside(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
 pub(crate) fn damaged(folder: &Path, problem: &str) -> Error {
     Error::new(
         ErrorKind::BadLibrary,
@@ -123,10 +132,13 @@ pub(crate) fn library_in(folder: &Path) -> Result<PathBuf> {
             .advise("Update this program, or use another PJRT_HOME."));
     }
     let library = manifest["library"].as_str().map(Path::new);
-    let library = library.filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
+    let library = library.filter(|path| stays_inside(path));
     let library = folder.join(library.ok_or_else(|| damaged("its manifest is missing or unreadable"))?);
     match library.metadata() {
         Ok(file) if Some(file.len()) == manifest["library_bytes"].as_u64() => Ok(library),
+        Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
+            Err(Error::io("read", &library, cause))
+        }
         _ => Err(damaged("its library is missing or has changed size")),
     }
 }

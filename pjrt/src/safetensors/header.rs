@@ -113,10 +113,10 @@ fn unknown_type(json: &[u8], path: &Path) -> Option<Error> {
     struct Typed {
         dtype: Option<String>,
     }
-    let mut tensors: BTreeMap<String, Typed> = serde_json::from_slice(json).ok()?;
+    let mut tensors: BTreeMap<String, Option<Typed>> = serde_json::from_slice(json).ok()?;
     tensors.remove("__metadata__");
     tensors.into_iter().find_map(|(name, tensor)| {
-        let dtype = tensor.dtype?;
+        let dtype = tensor?.dtype?;
         serde_json::from_value::<Dtype>(dtype.as_str().into()).err()?;
         Some(
             unsupported(format!("{dtype:.40?}"))

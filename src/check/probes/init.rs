@@ -3,7 +3,6 @@
 use std::sync::Barrier;
 
 use pjrt::probing;
-use pjrt::supervise;
 use pjrt::supervise::Phase;
 use pjrt_sys::*;
 
@@ -25,14 +24,14 @@ pub fn probes() -> Vec<Probe> {
 
 fn repeated(subject: &Subject<'_>) -> Probed {
     let api = subject.api()?;
-    probing::keeping_signal_handlers(&api.table, || api.call(&mut PJRT_Plugin_Initialize_Args::new()))
+    probing::keeping_signal_handlers(&api.table, || api.call(&mut PJRT_Plugin_Initialize_Args::new()))?
 }
 
 fn concurrent(subject: &Subject<'_>) -> Probed {
     let api = subject.opened()?;
     let (initialize, start) = (api.slot::<PJRT_Plugin_Initialize_Args>()?, Barrier::new(THREADS));
     // Here and not in each thread, where the lock on the socket would put them in order.
-    supervise::fix_phase(Phase::Calling("PJRT_Plugin_Initialize from several threads"));
+    crate::worker::fix_phase(Phase::Calling("PJRT_Plugin_Initialize from several threads"));
     let race = || {
         leave_signal_stack();
         start.wait();

@@ -38,7 +38,7 @@ pub fn probes() -> Vec<Probe> {
 
 fn newer_start(subject: &Subject<'_>) -> Probed {
     let api = Api { as_newer_caller: true, ..subject.opened()? };
-    probing::keeping_signal_handlers(&api.table, || api.call(&mut PJRT_Plugin_Initialize_Args::new()))?;
+    probing::keeping_signal_handlers(&api.table, || api.call(&mut PJRT_Plugin_Initialize_Args::new()))??;
     optional(api.call(&mut PJRT_Plugin_Attributes_Args::new())).map(drop)
 }
 

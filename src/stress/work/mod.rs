@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use pjrt::supervise;
 use pjrt::supervise::Phase;
 use pjrt::{Client, ElementType, PluginSource};
 use serde::{Deserialize, Serialize};
@@ -97,7 +96,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource, seed: &str) -> Result<
     let has_promises = can_promise(&client);
     left_out.extend((!has_promises).then(|| "promises, which the plugin does not have".into()));
 
-    supervise::fix_phase(Phase::Other("running a mix of programs"));
+    crate::worker::fix_phase(Phase::Other("running a mix of programs"));
     let (mut random, runs) = (Rng::with_seed(seed.parse()?), AtomicU64::new(0));
     let (pledges, to_end) = mpsc::channel::<Pledge>();
     let (finished, outcomes) = mpsc::channel::<Result<()>>();
@@ -130,7 +129,7 @@ pub fn work(arguments: &Arguments, source: &PluginSource, seed: &str) -> Result<
         }
     });
 
-    supervise::fix_phase(Phase::DestroyingClient);
+    crate::worker::fix_phase(Phase::DestroyingClient);
     drop((programs, client));
     let began = Instant::now();
     while pjrt::stats().live_handles() > 0 && began.elapsed() < RELEASE_TIME {

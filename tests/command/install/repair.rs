@@ -35,6 +35,9 @@ fn a_changed_byte_is_found_and_repaired() {
     assert_error(installer.verify(), ErrorKind::BadLibrary, &["RECORD is incomplete"]);
     fs::remove_file(&record).unwrap();
     assert_error(installer.verify(), ErrorKind::BadLibrary, &["\"RECORD\" is missing"]);
+    fs::remove_dir_all(record.parent().unwrap()).unwrap();
+    assert_eq!(install()["already_present"], false);
+    installer.verify().unwrap();
 }
 
 #[test]

@@ -71,10 +71,10 @@ impl Machine {
         let uv = pip("uv", &["install", "uv", "--target"]).join("bin");
         let python = run(Command::new("python3").args(["-c", "import sys; print(sys.executable)"])).stdout;
         self.script("bin/python3.11", &format!("#!/bin/sh\nexec {} \"$@\"", python.trim()));
-        let index = self.path("index");
-        self.script("config/uv/uv.toml", &format!("no-index = true\nfind-links = [{index:?}]\n{settings}"));
+        self.script("config/uv/uv.toml", &format!("no-index = true\n{settings}"));
         let mut command = self.with_pip(plugin);
         command.env("PATH", std::env::join_paths([uv, self.path("bin")]).unwrap());
+        command.envs([("UV_FIND_LINKS", "../index"), ("UV_PYTHON", "3.7"), ("UV_MANAGED_PYTHON", "1")]);
         run(command.env("XDG_CONFIG_HOME", self.path("config")))
     }
 }
@@ -87,7 +87,11 @@ fn pip_may_demand_a_virtual_environment_hashes_and_other_versions() {
     machine.script("pip.conf", "[global]\nrequire-virtualenv = true");
     let strict = |plugin| {
         let mut command = machine.with_pip(plugin);
-        command.envs([("PIP_REQUIRE_VIRTUALENV", "true"), ("PIP_REQUIRE_HASHES", "1")]);
+        command.envs([
+            ("PIP_REQUIRE_VIRTUALENV", "true"),
+            ("PIP_REQUIRE_HASHES", "1"),
+            ("PIP_PYTHON", "/gone/python"),
+        ]);
         run(command
             .env("PIP_CONSTRAINT", machine.path("constraints.txt"))
             .env("PIP_CONFIG_FILE", machine.path("pip.conf")))

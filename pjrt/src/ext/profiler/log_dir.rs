@@ -32,8 +32,10 @@ impl Destination {
             self.make_run(started).map_err(|cause| Error::io("create a run in", &self.runs, cause))?;
         let path = folder.join(format!("{}.xplane.pb", self.host));
         let write = || -> io::Result<File> {
-            let mut file =
-                tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&folder)?;
+            let mut file = tempfile::Builder::new()
+                .suffix(".partial")
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(&folder)?;
             file.write_all(bytes)?;
             file.as_file().sync_all()?;
             Ok(file.persist(&path)?)
