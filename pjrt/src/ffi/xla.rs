@@ -91,7 +91,7 @@ impl Xla {
         self.0
             .XLA_FFI_Error_Create
             .and_then(|create| unsafe { catching(create, &raw mut args) }.ok())
-            .unwrap_or(null_mut())
+            .unwrap_or_default()
     }
 
     /// Before 0.4 this slot was `GetMessage`, which leaves the code out.
