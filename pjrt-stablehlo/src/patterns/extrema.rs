@@ -89,12 +89,57 @@ pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
         && (1..=SMALL_WINDOW)
             .contains(&lists[2].iter().fold(1, |all: i64, size| all.saturating_mul(*size.max(&0))))
     {
+        // The mend of `select_and_scatter` chooses XLA's older emitter, which is slow at padding inside a loop.
+        let is_gradient = || site.structure.needed().any(|(_, each)| each.is("select_and_scatter"));
+        if padding.iter().any(|amount| *amount > 0)
+            && *site.flow.has_select_and_scatter.get_or_init(is_gradient)
+        {
+            let edges = padding.as_chunks().0.iter().map(|&[low, high]| Padding { low, high, interior: 0 });
+            let [array, initial] = [0, 1].map(|index| change.operands[index].clone());
+            change.operands[0] = pad_and_slice(change, &array, Some(&initial), &edges.collect::<Vec<_>>())?;
+            return over_slices(change, &vec![0; padding.len()], (&lists[2], &lists[3]), combiner);
+        }
+        // Where windows overlap, XLA would compute an element again for each that has it.
+        if lists[2].iter().zip(&lists[3]).any(|(size, stride)| size > stride) {
+            super::slices::materialize(site, change, 0)?;
+        }
         return over_slices(change, padding, (&lists[2], &lists[3]), combiner);
     }
     on_keys(change, "reduce_window", window.attributes(), combiner, 1)
 }
 
+/// Along one axis, the elements of an array that one place of a moving window passes over.
+struct Overlap {
+    /// The start and the limit of their slice.
+    ends: [i64; 2],
+    count: usize,
+    /// The numbers of windows, before and after those, in which the place is outside the array.
+    padding: Padding,
+}
+
+impl Overlap {
+    /// `index` is the place's in the first window.
+    fn of([size, windows]: [usize; 2], index: i64, stride: i64) -> Option<Self> {
+        when(stride > 0)?;
+        let (size, windows) = (i64::try_from(size).ok()?, i64::try_from(windows).ok()?);
+        let windows_before = |bound: i64| {
+            let distance = bound.checked_sub(index)?.max(0) as u64;
+            Some((distance.div_ceil(stride as u64) as i64).min(windows))
+        };
+        let (first, end) = (windows_before(0)?, windows_before(size)?);
+        let index_in = |window: i64| window.checked_mul(stride)?.checked_add(index);
+        let ends = [index_in(first)?, index_in(end - 1)?.checked_add(1)?];
+        Some(Self {
+            ends,
+            count: (end - first) as usize,
+            padding: Padding { low: first, high: windows - end, interior: 0 },
+        })
+    }
+}
+
 /// Combines one strided slice for each place in the window.
+///
+/// Each is padded by itself. XLA would store a padded array that they shared, which takes longer than all the rest.
 fn over_slices(
     change: &mut Change,
     padding: &[i64],
@@ -105,25 +150,31 @@ fn over_slices(
         (change.results.first()?.clone(), <[Value; 2]>::try_from(change.operands.clone()).ok()?);
     when(result.element_type().is_float() && result.element_type() == array.tensor.element_type())?;
     when(result.dims().len() == window.len() && !result.dims().contains(&0))?;
-    let span = |(size, stride): (&usize, &i64)| {
-        stride.checked_mul(*size as i64 - 1)?.checked_add(1).filter(|span| *span < 1 << 62)
-    };
-    let spans: Vec<i64> = result.dims().iter().zip(strides).map(span).collect::<Option<_>>()?;
-    let padding: Vec<_> = padding
-        .as_chunks()
-        .0
-        .iter()
-        .map(|[low, high]| Padding { low: *low, high: *high, interior: 0 })
-        .collect();
-    let padded = pad_and_slice(change, &array, Some(&initial), &padding)?;
+    when(
+        array.tensor.dims().len() == window.len()
+            && strides.len() == window.len()
+            && padding.len() == 2 * window.len(),
+    )?;
     let mut best = change.broadcast(&initial, Vec::new(), result.clone());
     best = super::folding::hidden(change, &best);
     let window: Vec<usize> = window.iter().map(|size| *size as usize).collect();
     for place in 0..window.iter().product() {
-        let starts: Vec<i64> = unravel(place, &window).into_iter().map(|start| start as i64).collect();
-        let limits = starts.iter().zip(&spans).map(|(start, span)| start + span).collect();
-        let slice = change.slice(&padded, [starts, limits, strides.to_vec()], result.clone());
-        best = change.elementwise(combiner, &[&best, &slice]);
+        let overlap = |(axis, offset): (usize, usize)| {
+            let sizes = [array.tensor.dims()[axis], result.dims()[axis]];
+            Overlap::of(sizes, (offset as i64).checked_sub(padding[2 * axis])?, strides[axis])
+        };
+        let overlaps: Vec<Overlap> =
+            unravel(place, &window).into_iter().enumerate().map(overlap).collect::<Option<_>>()?;
+        // Padding has the initial value, which `best` has met.
+        if overlaps.iter().any(|each| each.count == 0) {
+            continue;
+        }
+        let [starts, limits] = [0, 1].map(|end| overlaps.iter().map(|each| each.ends[end]).collect());
+        let inside = result.with_dims(overlaps.iter().map(|each| each.count));
+        let slice = change.slice(&array, [starts, limits, strides.to_vec()], inside);
+        let padding: Vec<Padding> = overlaps.into_iter().map(|each| each.padding).collect();
+        let padded = pad_and_slice(change, &slice, Some(&initial), &padding)?;
+        best = change.elementwise(combiner, &[&best, &padded]);
     }
     change.is_replaced = true;
     Some(())

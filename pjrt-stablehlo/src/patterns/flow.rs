@@ -27,6 +27,7 @@ pub(super) struct Flow<'s> {
     pub varies: OnceCell<Vec<bool>>,
     pub has_nested_slice: OnceCell<bool>,
     pub has_maximum: OnceCell<bool>,
+    pub has_select_and_scatter: OnceCell<bool>,
     /// The numbers of elements that dynamic slices give, with gathers at one place.
     pub slice_sizes: OnceCell<HashSet<Option<u64>>>,
     /// The operations whose region combines the elements of a scatter.
@@ -93,6 +94,7 @@ impl<'s> Flow<'s> {
             varies,
             has_nested_slice,
             has_maximum,
+            has_select_and_scatter: OnceCell::new(),
             slice_sizes,
             scatter_regions,
         }

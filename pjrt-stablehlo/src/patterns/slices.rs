@@ -81,7 +81,7 @@ pub(super) fn nested(site: &Site<'_>, change: &mut Change) -> Option<()> {
 }
 
 /// Passes an operand through a function that is not inlined.
-fn materialize(site: &Site<'_>, change: &mut Change, index: usize) -> Option<()> {
+pub(super) fn materialize(site: &Site<'_>, change: &mut Change, index: usize) -> Option<()> {
     let (value, mut name) = (change.operands.get(index)?.clone(), format!("materialize_{}_{index}", site.id));
     while site.structure.has_function(&name) {
         name.push('_');

@@ -1,7 +1,6 @@
 //! XLA FFI's own table, which a plugin hands to each handler. Its version is not PJRT's.
 
 use std::ffi::{CStr, CString};
-use std::ptr::null_mut;
 
 use pjrt_sys::{
     Function, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR, XLA_FFI_Api, XLA_FFI_Error, XLA_FFI_Error_Code,

@@ -108,6 +108,61 @@ fn nan_and_the_sign_of_zero_survive_in_each_type_and_at_each_size() {
     }
 }
 
+/// The expected values follow the specification's `reduce_window`, element by element.
+#[test]
+fn any_small_window_gives_the_maximum_of_what_it_covers() {
+    const DIMS: [usize; 2] = [61, 70];
+    let (client, mut random) = (client(), fastrand::Rng::with_seed(1));
+    for round in 0..24 {
+        let mut two = |range: std::ops::RangeInclusive<usize>| [(); 2].map(|()| random.usize(range.clone()));
+        let (window, strides, low, high) = (two(1..=5), two(1..=[3, 80][round / 20]), two(0..=6), two(0..=6));
+        let out = [0, 1].map(|axis| (low[axis] + DIMS[axis] + high[axis] - window[axis]) / strides[axis] + 1);
+        let (result, sharding) = (
+            format!("tensor<{}x{}xf32>", out[0], out[1]),
+            ["", r#"{mhlo.sharding = "{devices=[1,2]<=[2]}"}"#][round % 2],
+        );
+        let program = format!(
+            r#"func.func @main(%x: tensor<61x70xf32> {sharding}) -> ({result} {{mhlo.sharding = "{{replicated}}"}}) {{
+              %low = stablehlo.constant dense<-900.0> : tensor<f32>
+              %y = stablehlo.negate %x : tensor<61x70xf32>
+              %z = "stablehlo.reduce_window"(%y, %low) ({{ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+                %c = stablehlo.maximum %a, %b : tensor<f32>
+                stablehlo.return %c : tensor<f32> }}) {{padding = dense<{:?}> : tensor<2x2xi64>,
+                window_dimensions = array<i64: {}, {}>, window_strides = array<i64: {}, {}>}} : (tensor<61x70xf32>, tensor<f32>) -> {result}
+              return %z : {result} }}"#,
+            [0, 1].map(|axis| [low[axis], high[axis]]),
+            window[0],
+            window[1],
+            strides[0],
+            strides[1]
+        );
+        let x: Vec<f32> = (0..61 * 70)
+            .map(|_| if random.u8(..) == 0 { f32::NAN } else { random.i16(1..1000).into() })
+            .collect();
+        let maximum = |at: usize| {
+            let covered = |axis: usize, place: usize| {
+                let start = place * strides[axis];
+                start.saturating_sub(low[axis])
+                    ..(start + window[axis]).saturating_sub(low[axis]).min(DIMS[axis])
+            };
+            let cells = covered(0, at / out[1])
+                .flat_map(|row| covered(1, at % out[1]).map(move |column| row * 70 + column));
+            cells
+                .map(|cell| -x[cell])
+                .fold(-900.0_f32, |best, each| if each.is_nan() || each > best { each } else { best })
+        };
+        let executable = client.compile(&program).unwrap();
+        assert_contains(executable.mends().join(" "), &["large-maximum"]);
+        let shards = executable.split(0, &x).unwrap();
+        let results = executable.run_all(shards.iter().map(|shard| [shard])).unwrap();
+        let right: Vec<f32> = (0..out[0] * out[1]).map(maximum).collect();
+        assert!(
+            format!("{:?}", executable.join::<f32>(0, &results).unwrap().1) == format!("{right:?}"),
+            "{program}"
+        );
+    }
+}
+
 #[test]
 fn the_quick_forms_are_the_same_in_every_format() {
     let client = client();
