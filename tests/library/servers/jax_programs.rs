@@ -13,7 +13,7 @@ fn contents(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
 
 #[test]
 fn the_fixtures_are_current() {
-    let (programs, fresh) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../programs"), scratch());
+    let (programs, fresh) = (Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("programs"), scratch());
     let python = super::harness::installed("jax-0.10.2/bin/python");
     run(clean(python).arg(programs.join("export.py")).arg(fresh.path())).exits(0);
     let (fresh, committed) = (contents(fresh.path()), contents(&programs.join("exported")));

@@ -6,7 +6,7 @@ use std::process::Command;
 use super::Port;
 
 pub fn installed(name: &str) -> PathBuf {
-    let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/servers");
+    let default = || Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join("target/servers");
     let path = std::env::var_os("PJRT_TEST_SERVERS").map_or_else(default, PathBuf::from).join(name);
     assert!(path.exists(), "{} is missing: run .ci/servers", path.display());
     // Servers run in folders of their own.
