@@ -89,6 +89,14 @@ pub(super) fn reduction(site: &Site<'_>, change: &mut Change) -> Option<()> {
         && (1..=SMALL_WINDOW)
             .contains(&lists[2].iter().fold(1, |all: i64, size| all.saturating_mul(*size.max(&0))))
     {
+        // Before any operand is replaced, since a rule that gives up is not undone.
+        let (array, result) = (&change.operands[0].tensor, change.results.first()?);
+        when(result.element_type().is_float() && result.element_type() == array.element_type())?;
+        let rank = array.dims().len();
+        when(
+            [result.dims().len(), lists[2].len(), lists[3].len()] == [rank; 3] && padding.len() == 2 * rank,
+        )?;
+        when(!result.dims().contains(&0))?;
         // The mend of `select_and_scatter` chooses XLA's older emitter, which is slow at padding inside a loop.
         let is_gradient = || site.structure.needed().any(|(_, each)| each.is("select_and_scatter"));
         if padding.iter().any(|amount| *amount > 0)
@@ -148,13 +156,6 @@ fn over_slices(
 ) -> Option<()> {
     let (result, [array, initial]) =
         (change.results.first()?.clone(), <[Value; 2]>::try_from(change.operands.clone()).ok()?);
-    when(result.element_type().is_float() && result.element_type() == array.tensor.element_type())?;
-    when(result.dims().len() == window.len() && !result.dims().contains(&0))?;
-    when(
-        array.tensor.dims().len() == window.len()
-            && strides.len() == window.len()
-            && padding.len() == 2 * window.len(),
-    )?;
     let mut best = change.broadcast(&initial, Vec::new(), result.clone());
     best = super::folding::hidden(change, &best);
     let window: Vec<usize> = window.iter().map(|size| *size as usize).collect();
