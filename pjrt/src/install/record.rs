@@ -15,7 +15,11 @@ use crate::{Error, Result};
 /// Reads a folder's name as a package and a version, spelt as a requirement has them.
 pub(super) fn package_and_version(folder: &str) -> Option<(String, String)> {
     let (name, version) = folder.strip_suffix(".dist-info")?.split_once('-')?;
-    Some((name.to_lowercase().replace(['_', '.'], "-"), version.to_lowercase()))
+    Some((normalized(name), version.to_lowercase()))
+}
+
+fn normalized(package: &str) -> String {
+    package.to_lowercase().replace(['_', '.'], "-")
 }
 
 pub(super) fn folder_in(unpacked: &Path) -> Result<Option<PathBuf>> {
@@ -24,7 +28,7 @@ pub(super) fn folder_in(unpacked: &Path) -> Result<Option<PathBuf>> {
 
 /// Fails unless the wheel is the one that was asked for. An index, or a tool's settings, can substitute another.
 pub(super) fn check_identity(unpacked: &Path, release: &Release) -> Result<()> {
-    let wanted = (release.package.name.to_lowercase().replace(['_', '.'], "-"), release.version.clone());
+    let wanted = (normalized(release.package.name), release.version.clone());
     let found = match folder_in(unpacked)?.and_then(|folder| package_and_version(&file_name(&folder))) {
         Some(found) if found == wanted => return Ok(()),
         Some((name, version)) => format!("is {name:?} of version {version:?}"),

@@ -7,8 +7,9 @@ mod memories;
 mod sharing;
 mod start_up;
 
-use pjrt::{Buffer, Client, ClientBuilder, Executable, Memory};
+use pjrt::{Buffer, Client, ClientBuilder, Memory};
 
+use crate::buffer::transfers::cpu::doubler;
 use crate::buffer::transfers::each_with;
 use crate::support::{eventually, gpu, in_child};
 
@@ -44,13 +45,4 @@ fn floats(buffer: &Buffer) -> Vec<f32> {
 
 fn memory(client: &Client, kind: &str) -> Memory {
     client.default_device().unwrap().memories().into_iter().find(|memory| memory.kind() == kind).unwrap()
-}
-
-/// Doubles four floats, in place if they are donated.
-fn doubler(client: &Client) -> Executable {
-    let text = "func.func @main(%x: tensor<4xf32> {tf.aliasing_output = 0 : i32}) -> tensor<4xf32> {
-        %y = stablehlo.add %x, %x : tensor<4xf32>
-        return %y : tensor<4xf32>
-    }";
-    client.compile(text).unwrap()
 }

@@ -21,8 +21,8 @@ fn with_cpu(body: fn(&Client)) {
 each_with!(with_cpu: contract);
 each_with!(with_cpu: mixed);
 
-/// Doubles its argument, in place if that is donated.
-fn doubler(client: &Client) -> Executable {
+/// Doubles four floats, in place if they are donated.
+pub fn doubler(client: &Client) -> Executable {
     let text = "func.func @main(%x: tensor<4xf32> {tf.aliasing_output = 0 : i32}) -> tensor<4xf32> {
         %y = stablehlo.add %x, %x : tensor<4xf32>
         return %y : tensor<4xf32>

@@ -4,7 +4,7 @@
 //! `server-tests` on the CUDA plugin, which is new enough for `newer` too.
 
 pub mod contract;
-mod cpu;
+pub mod cpu;
 #[cfg(feature = "server-tests")]
 mod cuda_servers;
 mod fake;
